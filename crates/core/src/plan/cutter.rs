@@ -1,0 +1,230 @@
+//! Halves pieces until they fit.
+
+use std::cmp::Reverse;
+
+use smallvec::SmallVec;
+
+use super::footprint::Footprint;
+use super::{Launch, Piece, Place, Request, Window, WindowDim};
+use crate::limits::ALIGNMENT;
+use crate::problem::{Dim, Role};
+use crate::wide::{clamp_signed, distance, product, quotient, round_down, round_up};
+use crate::{DType, PerAxis, Result, WHOLE};
+
+/// The launches of one problem, in the order in which they must run.
+pub struct Plan<'a> {
+    request: Request<'a>,
+    pending: SmallVec<[Pending; 1]>,
+}
+
+struct Pending {
+    piece: Piece,
+    /// The piece whose reduced axis was first cut. Its state fills the start of the scratch
+    /// until all its parts have run, which they do before any other piece.
+    carrier: Option<Piece>,
+}
+
+/// The axes whose cutting would help a piece that does not fit.
+type Culprits = PerAxis<usize>;
+
+impl<'a> Plan<'a> {
+    pub fn new(request: Request<'a>) -> Self {
+        let whole = Pending { piece: Piece::whole(request.problem), carrier: None };
+        Self { request, pending: SmallVec::from_buf([whole]) }
+    }
+
+    fn can_cut(&self, piece: &Piece, axis: usize) -> bool {
+        piece.extents[axis] > self.request.granule(axis)
+    }
+
+    fn tiles(&self, piece: &Piece, axis: usize) -> u64 {
+        piece.extents[axis].div_ceil(self.request.kernel.spec().axes[axis].tile)
+    }
+
+    /// The largest window that may be packed into scratch.
+    fn largest_packed(&self) -> u64 {
+        self.request.limits.window.min(self.request.limits.segment_bytes())
+    }
+
+    fn lower(&self, Pending { piece, carrier }: &Pending) -> Result<Launch, Culprits> {
+        let Request { problem, kernel, limits, .. } = self.request;
+        let spec = kernel.spec();
+        let all_axes = || 0..problem.axes.len();
+        if let Some(axis) = all_axes().find(|&axis| piece.extents[axis] > spec.axes[axis].most) {
+            return Err(Culprits::from_elem(axis, 1));
+        }
+        let groups = product(all_axes().map(|axis| self.tiles(piece, axis))).div_ceil(spec.tiles_per_group);
+        if groups > limits.grid {
+            return Err(all_axes().filter(|&axis| self.tiles(piece, axis) > 1).take(1).collect());
+        }
+        if product(piece.extents.iter().copied()) > limits.work {
+            return Err(all_axes().collect());
+        }
+
+        let reduced = self.request.axes_with(Role::Reduced);
+        let carry =
+            carrier.as_ref().filter(|_| spec.carry_bytes > 0).map(|carrier| self.carry(piece, carrier));
+        let mut used = carrier.as_ref().map_or(0, |carrier| self.request.carry_bytes(carrier));
+        let mut hungriest = (kernel.workspace(&piece.extents), None);
+        let workspace = (hungriest.0 > 0).then(|| {
+            let bytes = PerAxis::from_elem(WindowDim { start: 0, extent: hungriest.0, stride: 1 }, 1);
+            Window::new(Place::Scratch, DType::U8, round_up(used, ALIGNMENT), bytes)
+        });
+        used = workspace.as_ref().map_or(used, |window| window.bytes().end);
+
+        let mut windows = SmallVec::new();
+        for (index, operand) in problem.operands.iter().enumerate() {
+            let window = Window::in_place(index, operand, piece);
+            if self.is_usable_in_place(index, &window, piece)? {
+                windows.push(window);
+                continue;
+            }
+            let packed = window.packed(round_up(used, ALIGNMENT), spec.demand(index));
+            if packed.span() > self.largest_packed() {
+                return Err(self.axes_that_size(index, &packed));
+            }
+            used = packed.bytes().end;
+            if packed.span() > hungriest.0 {
+                hungriest = (packed.span(), Some(index));
+            }
+            windows.push(packed);
+        }
+        if used > limits.scratch {
+            let culprits = hungriest.1.map(|index| self.axes_that_size(index, &windows[index]));
+            let helps = |axes: &Culprits| axes.iter().any(|&axis| self.can_cut(piece, axis));
+            return Err(culprits.filter(helps).unwrap_or_else(|| all_axes().collect()));
+        }
+        Ok(Launch {
+            piece: piece.clone(),
+            windows,
+            resumes: reduced.iter().any(|&axis| piece.start[axis] > 0),
+            finishes: reduced.iter().all(|&axis| piece.range(axis).end == problem.axes[axis].extent),
+            carry,
+            workspace,
+            groups,
+        })
+    }
+
+    /// Whether the kernel can address `window` where it lies. If not, it is staged, unless
+    /// cutting the axis that most widens it can help.
+    fn is_usable_in_place(&self, index: usize, window: &Window, piece: &Piece) -> Result<bool, Culprits> {
+        let (dims, placement) = (&self.request.problem.operands[index].dims, self.request.placements[index]);
+        if window.span() == 0 {
+            return Ok(true);
+        }
+        if dims.iter().any(Dim::is_folded) || !self.meets_demand(index, window) {
+            return Ok(false);
+        }
+        let segment = |offset| quotient(offset, placement.segment_bytes);
+        let straddles = segment(window.bytes().start) != segment(window.bytes().end.saturating_sub(1));
+        if !straddles && window.span() <= self.request.limits.window {
+            return Ok(true);
+        }
+        let reach = |dim: &WindowDim| distance(dim.extent.saturating_sub(1), dim.stride).unsigned_abs();
+        let widest =
+            window.dims().iter().zip(dims).max_by_key(|(dim, _)| reach(dim)).map(|(_, dim)| dim.axis);
+        match widest.filter(|&axis| self.can_cut(piece, axis)) {
+            Some(axis) => Err(Culprits::from_elem(axis, 1)),
+            None => Ok(false),
+        }
+    }
+
+    fn meets_demand(&self, index: usize, window: &Window) -> bool {
+        self.request.kernel.spec().demand(index).is_none_or(|demand| {
+            let aligned = |bytes: u64| bytes.is_multiple_of(demand.alignment);
+            let suits = |(at, dim): (usize, &WindowDim)| match u64::try_from(dim.stride) {
+                _ if dim.extent == 1 => true,
+                Ok(stride) if at == demand.unit_dim => stride == 1,
+                Ok(stride) => aligned(stride.saturating_mul(window.dtype().size())),
+                Err(_) => false,
+            };
+            aligned(self.request.placements[index].base.wrapping_add(window.first()))
+                && window.dims().iter().enumerate().all(suits)
+        })
+    }
+
+    /// The axes that the size of a packed window grows with.
+    fn axes_that_size(&self, index: usize, packed: &Window) -> Culprits {
+        let dims = self.request.problem.operands[index].dims.iter().zip(packed.dims());
+        dims.filter(|(_, packed)| packed.stride != 0 && packed.extent > 1).map(|(dim, _)| dim.axis).collect()
+    }
+
+    /// The part of the carrier's state that belongs to `piece`.
+    fn carry(&self, piece: &Piece, carrier: &Piece) -> Window {
+        let mut stride = self.request.kernel.spec().carry_bytes;
+        let mut dims = PerAxis::from_elem(WindowDim { start: 0, extent: stride, stride: 1 }, 1);
+        let mut first = 0u64;
+        for axis in self.request.axes_with(Role::Parallel).into_iter().rev() {
+            let (start, extent) = (piece.start[axis], piece.extents[axis]);
+            dims.insert(0, WindowDim { start, extent, stride: clamp_signed(stride.into()) });
+            first = first.saturating_add(start.saturating_sub(carrier.start[axis]).saturating_mul(stride));
+            stride = stride.saturating_mul(carrier.extents[axis]);
+        }
+        Window::new(Place::Scratch, DType::U8, first, dims)
+    }
+
+    /// The best of `culprits` to cut. Whole tiles of a parallel axis cost least, then chunks of a
+    /// reduced axis, which need a carry, then parts of a tile.
+    fn choose(&self, piece: &Piece, culprits: &[usize]) -> Option<usize> {
+        culprits.iter().copied().filter(|&axis| self.can_cut(piece, axis)).max_by_key(|&axis| {
+            let merit = match self.request.problem.axes[axis].role {
+                Role::Parallel if self.tiles(piece, axis) > 1 => 2,
+                Role::Parallel => 0,
+                _ => 1,
+            };
+            (merit, piece.extents[axis], Reverse(axis))
+        })
+    }
+
+    /// Whether the state of `piece` fits the limits and leaves scratch for its launches.
+    fn can_carry(&self, piece: &Piece) -> bool {
+        let bytes = self.request.carry_bytes(piece);
+        if bytes == 0 {
+            return true;
+        }
+        let least = Footprint::of(&self.request);
+        let spare = round_down(self.request.limits.scratch.saturating_sub(least.scratch) >> 1, ALIGNMENT);
+        bytes <= self.largest_packed().min(spare.max(least.carry))
+    }
+
+    fn cut(&mut self, Pending { piece, mut carrier }: Pending, culprits: &[usize]) -> Option<()> {
+        let mut axis = self.choose(&piece, culprits)?;
+        if self.request.problem.axes[axis].role == Role::Reduced {
+            if carrier.is_some() || self.can_carry(&piece) {
+                // Reduced axes nest, so an outer one is cut before an inner one.
+                axis = self
+                    .request
+                    .axes_with(Role::Reduced)
+                    .into_iter()
+                    .find(|&axis| self.can_cut(&piece, axis))?;
+                carrier.get_or_insert_with(|| piece.clone());
+            } else {
+                axis = self.choose(&piece, &self.request.axes_with(Role::Parallel))?;
+            }
+        }
+        let (extent, tiling) = (piece.extents[axis], self.request.kernel.spec().axes[axis]);
+        let step = if tiling.tile != WHOLE && extent > tiling.tile { tiling.tile } else { tiling.granule };
+        let (first, second) = piece.split(axis, round_up(extent >> 1, step));
+        self.pending.push(Pending { piece: second, carrier: carrier.clone() });
+        self.pending.push(Pending { piece: first, carrier });
+        Some(())
+    }
+}
+
+impl Iterator for Plan<'_> {
+    type Item = Result<Launch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            let pending = self.pending.pop()?;
+            let culprits = match self.lower(&pending) {
+                Ok(launch) => return Some(Ok(launch)),
+                Err(culprits) => culprits,
+            };
+            if self.cut(pending, &culprits).is_none() {
+                self.pending.clear();
+                return Some(Err(Footprint::of(&self.request).refusal(&self.request)));
+            }
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! The least that a kernel needs, and the errors for limits below it.
+
+use super::{Piece, Place, Request, Window, WindowDim};
+use crate::limits::ALIGNMENT;
+use crate::problem::{Operand, Role};
+use crate::wide::{product, round_up};
+use crate::{Error, PerAxis, error};
+
+/// What the smallest piece takes if every operand has to be staged.
+pub(super) struct Footprint {
+    /// The largest single window, the carry included.
+    pub window: u64,
+    /// Scratch without the carry.
+    pub scratch: u64,
+    pub carry: u64,
+    pub work: u64,
+}
+
+impl Footprint {
+    pub fn of(request: &Request<'_>) -> Self {
+        let (problem, spec) = (request.problem, request.kernel.spec());
+        let mut piece = Piece::whole(problem);
+        for (axis, extent) in piece.extents.iter_mut().enumerate() {
+            *extent = (*extent).min(request.granule(axis));
+        }
+        let carry = request.carry_bytes(&piece);
+        let mut window = carry;
+        let mut scratch = round_up(request.kernel.workspace(&piece.extents), ALIGNMENT);
+        for (index, operand) in problem.operands.iter().enumerate() {
+            let bytes = widest(operand, &piece).packed(0, spec.demand(index)).span();
+            window = window.max(bytes);
+            scratch = scratch.saturating_add(round_up(bytes, ALIGNMENT));
+        }
+        Self { window, scratch, carry, work: product(piece.extents) }
+    }
+
+    /// The error for a piece that neither fits nor can be cut.
+    pub fn refusal(&self, request: &Request<'_>) -> Error {
+        let (limits, kernel) = (request.limits, &request.kernel.spec().name);
+        let too_small = |limit: &str, given: u64, needed: u64, unit: &str| {
+            error!(
+                Limits,
+                "the {limit} limit of {given} {unit} is too small for {kernel}; \
+                 the smallest workable {limit} is {needed} {unit}, so raise the limit"
+            )
+        };
+        let buffer = round_up(self.window, if self.window > ALIGNMENT { ALIGNMENT } else { 8 });
+        if limits.window < self.window {
+            too_small("window", limits.window, self.window, "bytes")
+        } else if limits.segment_bytes() < self.window {
+            too_small("buffer", limits.buffer, buffer, "bytes")
+        } else if limits.grid == 0 {
+            too_small("grid", limits.grid, 1, "groups")
+        } else if limits.work < self.work {
+            too_small("work", limits.work, self.work, "points")
+        } else {
+            let enough = self.scratch.saturating_add(round_up(self.carry, ALIGNMENT));
+            let given = limits.scratch;
+            error!(
+                Limits,
+                "the scratch limit of {given} bytes is too small for {kernel}; raise it to {enough} bytes"
+            )
+        }
+    }
+}
+
+/// The largest window that a piece of this shape has anywhere in the operand.
+fn widest(operand: &Operand, piece: &Piece) -> Window {
+    let dims = operand.dims.iter().map(|dim| {
+        let steps = |axis: usize, step: u64| piece.extents[axis].saturating_sub(1).saturating_mul(step);
+        let taps = dim.halo().and_then(|halo| halo.tap).map_or(0, |(axis, dilation)| steps(axis, dilation));
+        let reach = steps(dim.axis, dim.halo().map_or(1, |halo| halo.step)).saturating_add(taps);
+        WindowDim { start: 0, extent: reach.saturating_add(1).min(dim.extent), stride: dim.stride }
+    });
+    Window::new(Place::Scratch, operand.dtype, 0, dims.collect())
+}
+
+impl Request<'_> {
+    /// The unit in which `axis` may be cut.
+    pub(super) fn granule(&self, axis: usize) -> u64 {
+        match self.problem.axes[axis].role {
+            Role::Whole => u64::MAX,
+            _ => self.kernel.spec().axes[axis].granule,
+        }
+    }
+
+    pub(super) fn axes_with(&self, role: Role) -> PerAxis<usize> {
+        (0..self.problem.axes.len()).filter(|&axis| self.problem.axes[axis].role == role).collect()
+    }
+
+    /// Bytes of carried state for the parallel axes of `piece`.
+    pub(super) fn carry_bytes(&self, piece: &Piece) -> u64 {
+        let points = product(self.axes_with(Role::Parallel).into_iter().map(|axis| piece.extents[axis]));
+        points.saturating_mul(self.kernel.spec().carry_bytes)
+    }
+}
