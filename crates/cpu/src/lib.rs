@@ -1,1 +1,14 @@
 //! The CPU back end of truespan. This crate is internal; use the `truespan` crate.
+
+#[cfg(not(all(unix, target_pointer_width = "64", target_endian = "little")))]
+compile_error!("truespan's CPU back end needs a 64-bit little-endian Unix");
+
+mod backend;
+mod isa;
+mod memory;
+mod per_process;
+mod threads;
+
+pub use backend::Cpu;
+pub use isa::Isa;
+pub use memory::ensure_available;
