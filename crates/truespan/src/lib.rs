@@ -1,1 +1,57 @@
+//! Tensor kernels that give the right answer at any size and on any strided view, in bounded
+//! memory, with the same bits whatever the batch.
+//!
+//! An op returns a [`Call`]. Set its options, then [`run`](Call::run) or
+//! [`explain`](Call::explain) it.
+//!
+//! ```
+//! use truespan::{Index, Tensor};
+//!
+//! let a = Tensor::from_slice(&[1f32, 2., 3., 4., 5., 6.], &[2, 3])?;
+//! let v = Tensor::from_slice(&[10f32, 1.], &[2])?;
+//! let last_columns = a.slice(&[Index::ALL, Index::range(1, 3)])?;
+//! let y = truespan::matmul(&last_columns, &v).run()?;
+//! assert_eq!(y.to_vec::<f32>()?, [23., 56.]);
+//! # Ok::<(), truespan::Error>(())
+//! ```
 
+#![warn(missing_docs)]
+
+mod call;
+mod device;
+mod element;
+mod execute;
+mod explain;
+mod guards;
+mod limits;
+mod memory;
+pub mod ops;
+mod tensor;
+#[cfg(feature = "testing")]
+#[doc(hidden)]
+pub mod testing;
+mod transfer;
+
+pub use call::{Call, Op};
+pub use device::{Device, DeviceKind, DeviceReport, devices};
+pub use element::Element;
+pub use explain::Explanation;
+pub use guards::{Check, check};
+pub use half::{bf16, f16};
+pub use limits::{Limits, limits};
+pub use memory::{Allocator, Memory, RawView};
+pub use ops::attention::{AttentionLayout, Causal, attention};
+pub use ops::conv::{ConvLayout, conv};
+pub use ops::copy::copy;
+pub use ops::generate::full;
+pub use ops::matmul::{linear, matmul};
+pub use ops::pad::pad;
+pub use tensor::Tensor;
+pub use truespan_core::plan::Cuts;
+pub use truespan_core::problem::PadMode;
+pub use truespan_core::{DType, Error, ErrorKind, Findings, Index, OpaqueType, Result, Scalar, Stream};
+
+/// Random numbers that depend only on a seed and each element's 64-bit index.
+pub mod random {
+    pub use crate::ops::generate::normal;
+}

@@ -45,26 +45,35 @@ impl Shape {
 }
 
 /// A product whose rows and whose reduced axis may each be several dims of memory.
+/// `a` and `b` broadcast over the rows.
 pub struct Factors<'a> {
     /// `[rows.., N]`
     pub out: View<'a>,
     /// `[rows.., reduced..]`
     pub a: View<'a>,
-    /// `[rows.., reduced.., N]`, broadcast over the rows that share a matrix.
+    /// `[rows.., reduced.., N]`
     pub b: View<'a>,
     /// `[N]`
     pub bias: Option<View<'a>>,
+    pub reduced_rank: usize,
 }
 
 /// One dim of rows, and its strides in `out`, `a` and `b`.
 type Rows = (u64, [i64; 3]);
 
 /// Joins as many dims of rows into M as share one `b`; the rest become batch axes.
-pub fn problem(Factors { out, a, b, bias }: Factors<'_>) -> Problem {
-    let row_rank = out.layout.rank().saturating_sub(1);
+pub fn problem(Factors { out, a, b, bias, reduced_rank }: Factors<'_>) -> Problem {
+    let sides = [(out, 1), (a, reduced_rank), (b, reduced_rank.saturating_add(1))];
     let mut batch = PerAxis::<Rows>::new();
-    for dim in (0..row_rank).filter(|&dim| out.layout.shape()[dim] > 1) {
-        let (extent, strides) = (out.layout.shape()[dim], [out, a, b].map(|view| view.layout.strides()[dim]));
+    for (from_end, (extent, _)) in
+        out.layout.dims().rev().skip(1).collect::<PerAxis<_>>().into_iter().enumerate().rev()
+    {
+        if extent == 1 {
+            continue;
+        }
+        let strides = sides.map(|(view, trailing)| {
+            view.layout.dims().rev().skip(trailing).nth(from_end).map_or(0, |dim| dim.1)
+        });
         match batch.last_mut() {
             Some(outer) if (0..3).all(|at| i128::from(outer.1[at]) == distance(extent, strides[at])) => {
                 *outer = (product([outer.0, extent]), strides);
@@ -72,9 +81,13 @@ pub fn problem(Factors { out, a, b, bias }: Factors<'_>) -> Problem {
             _ => batch.push((extent, strides)),
         }
     }
-    let reduced_rank = a.layout.rank().saturating_sub(row_rank);
-    let reduced = |view: View<'_>| Dim::joined(0, view.layout.dims().skip(row_rank).take(reduced_rank));
-    let (a_reduced, b_reduced) = (reduced(a), reduced(b));
+    let [a_reduced, b_reduced] = [A, B].map(|operand| {
+        let (view, trailing) = sides[operand];
+        Dim::joined(
+            0,
+            view.layout.dims().skip(view.layout.rank().saturating_sub(trailing)).take(reduced_rank),
+        )
+    });
 
     // An `a` that is staged anyway can take rows of any strides into M.
     let mut rows = PerAxis::<Rows>::new();

@@ -1,0 +1,126 @@
+//! Runs an op whose tensors all lie on one device.
+
+use std::sync::{Arc, PoisonError, RwLockReadGuard, RwLockWriteGuard};
+
+use smallvec::SmallVec;
+use truespan_core::plan::{Schedule, Summary};
+use truespan_core::{Bindings, Context, DType, Layout, Result, Storage, Stream};
+
+use crate::memory::Source;
+use crate::ops::{Definition, Work};
+use crate::{Allocator, Device, Limits, Tensor};
+
+/// The caller's choices that every step of a call follows.
+#[derive(Clone, Copy)]
+pub(crate) struct Setting<'a> {
+    pub limits: Limits,
+    pub context: Context<'a>,
+    pub allocator: Option<&'a dyn Allocator>,
+    pub flat: bool,
+}
+
+impl Setting<'_> {
+    pub fn limits_on(&self, device: Device) -> truespan_core::Limits {
+        device.backend.limits().lowered_by(self.limits.lowered_by(Limits::in_force()).0)
+    }
+
+    pub fn allocate(&self, layout: Layout, dtype: DType, device: Device) -> Result<Tensor> {
+        let source = Source { device, allocator: self.allocator, flat: self.flat };
+        Tensor::allocate(layout, dtype, &source, self.limits_on(device).segment_bytes(), self.context.stream)
+    }
+
+    /// Runs `work`, which uses `tensors` on this call's stream. Tensors that truespan allocated
+    /// live on the default stream, so the two streams meet before and after.
+    pub fn on_stream<'t>(
+        &self,
+        mut tensors: impl Iterator<Item = &'t Tensor>,
+        work: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let (own, default) = (self.context.stream, Stream::default());
+        let on_gpu = |tensor: &&Tensor| {
+            own != default && tensor.shared.native && tensor.device().kind() != crate::DeviceKind::Cpu
+        };
+        let Some(native) = tensors.find(on_gpu) else { return work() };
+        native.device().backend.order(default, own)?;
+        let outcome = work();
+        native.device().backend.order(own, default).and(outcome)
+    }
+}
+
+/// Shared access to a call's inputs and sole access to its output.
+pub(crate) struct Access<'t> {
+    _reading: SmallVec<[RwLockReadGuard<'t, ()>; 4]>,
+    _writing: Option<RwLockWriteGuard<'t, ()>>,
+}
+
+impl<'t> Access<'t> {
+    pub fn take(inputs: &[&'t Tensor], out: Option<&'t Tensor>) -> Self {
+        let mut storages: SmallVec<[_; 5]> =
+            inputs.iter().copied().chain(out).map(|tensor| &tensor.shared).collect();
+        // One order for every thread rules out deadlock.
+        storages.sort_by_key(|shared| Arc::as_ptr(shared));
+        storages.dedup_by_key(|shared| Arc::as_ptr(shared));
+        let (mut reading, mut writing) = (SmallVec::new(), None);
+        for shared in storages {
+            if out.is_some_and(|out| Arc::ptr_eq(shared, &out.shared)) {
+                writing = Some(shared.access.write().unwrap_or_else(PoisonError::into_inner));
+            } else {
+                reading.push(shared.access.read().unwrap_or_else(PoisonError::into_inner));
+            }
+        }
+        Self { _reading: reading, _writing: writing }
+    }
+}
+
+/// Lowers and plans the op, then hands the schedule and its operands to `then`. An empty output
+/// needs no work, and gives none.
+fn scheduled<T>(
+    op: &dyn Definition,
+    inputs: &[Tensor],
+    out: &Tensor,
+    device: Device,
+    setting: &Setting<'_>,
+    then: impl FnOnce(&Schedule<'_>, &[&Storage]) -> Result<T>,
+) -> Result<Option<T>> {
+    if out.layout.is_empty() {
+        return Ok(None);
+    }
+    let views: SmallVec<[_; 4]> = inputs.iter().map(Tensor::view).collect();
+    let Work { problem, reads } = op.lower(&views, out.view())?;
+    let tensors = [out].into_iter().chain(&inputs[reads]);
+    let operands: SmallVec<[&Storage; 4]> = tensors.map(|tensor| &tensor.shared.storage).collect();
+    let schedule =
+        Schedule::new(device.backend, &problem, &operands, setting.limits_on(device), &setting.context)?;
+    then(&schedule, &operands).map(Some)
+}
+
+/// The kernel's name and what it would do.
+pub(crate) fn plan(
+    op: &dyn Definition,
+    inputs: &[Tensor],
+    out: &Tensor,
+    device: Device,
+    setting: &Setting<'_>,
+) -> Result<(String, Summary)> {
+    let planned = scheduled(op, inputs, out, device, setting, |schedule, _| {
+        Ok((schedule.kernel_name().into(), schedule.summary()))
+    })?;
+    Ok(planned.unwrap_or_else(|| ("none".into(), Summary::default())))
+}
+
+pub(crate) fn run(
+    op: &dyn Definition,
+    inputs: &[Tensor],
+    out: &Tensor,
+    device: Device,
+    setting: &Setting<'_>,
+) -> Result<()> {
+    let done = scheduled(op, inputs, out, device, setting, |schedule, operands| {
+        let source = Source { device, allocator: setting.allocator, flat: true };
+        let scratch =
+            Storage::allocate(&source, schedule.summary().scratch_bytes, u64::MAX, setting.context.stream)?;
+        let bindings = Bindings { operands, scratch: &scratch };
+        setting.on_stream(inputs.iter().chain([out]), || schedule.run(&bindings, &setting.context))
+    });
+    done.map(drop)
+}

@@ -1,0 +1,90 @@
+//! Checks that say where a tensor went bad.
+
+use truespan_core::problem::reduce::{self, Bounds, Tally};
+use truespan_core::problem::{View, map};
+use truespan_core::{DType, Error, Findings, Result, Scalar, Stream, ensure};
+
+use crate::element::as_bytes_mut;
+use crate::ops::{Definition, Output, Work};
+use crate::{Call, Tensor, transfer};
+
+/// The op of [`check`].
+pub struct Check {
+    min: Option<Scalar>,
+    max: Option<Scalar>,
+    label: Option<String>,
+}
+
+/// Looks for NaN, infinity and values out of range, in one pass, and waits for the answer.
+///
+/// Running it returns `x`, or an error whose [`findings`](Error::findings) say what was found.
+pub fn check(x: &Tensor) -> Call<'_, Check> {
+    Call::new(Check { min: None, max: None, label: None }, [x])
+}
+
+impl Call<'_, Check> {
+    /// The least value allowed. For a float tensor it is rounded to the tensor's dtype.
+    pub fn min(mut self, min: impl Into<Scalar>) -> Self {
+        self.op.min = Some(min.into());
+        self
+    }
+
+    /// The greatest value allowed. For a float tensor it is rounded to the tensor's dtype.
+    pub fn max(mut self, max: impl Into<Scalar>) -> Self {
+        self.op.max = Some(max.into());
+        self
+    }
+
+    /// What the error calls the tensor.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.op.label = Some(name.into());
+        self
+    }
+}
+
+impl Definition for Check {
+    fn name(&self) -> &'static str {
+        "check"
+    }
+
+    fn output(&self, inputs: &[View<'_>]) -> Result<Output> {
+        let dtype = inputs[0].dtype;
+        ensure!(dtype.is_numeric(), DType, "values of {dtype} cannot be judged; cast them first");
+        Bounds::new(dtype, self.min, self.max)?;
+        Output::new(&[Tally::WORDS], DType::U64)
+    }
+
+    fn lower(&self, inputs: &[View<'_>], out: View<'_>) -> Result<Work> {
+        let View { layout, dtype } = inputs[0];
+        ensure!(out.layout.is_contiguous() && out.layout.offset() == 0, Shape, "check takes no out");
+        if layout.is_empty() {
+            return Ok(Work::generating(map::fill(out, 0)));
+        }
+        // A broadcast's elements are read once, and counted as often as they repeat.
+        let once = View { layout: &layout.without_repeats()?, dtype };
+        Ok(Work { problem: reduce::check(once, Bounds::new(dtype, self.min, self.max)?)?, reads: 0..1 })
+    }
+
+    fn conclude(&self, inputs: &[&Tensor], out: Tensor, stream: Stream) -> Result<Tensor> {
+        let mut words = [0u64; 4];
+        transfer::read_bytes(&out, as_bytes_mut(&mut words), stream)?;
+        let (x, tally) = (inputs[0], Tally::from_words(words));
+        if tally == Tally::default() {
+            return Ok(x.clone());
+        }
+        let once = x.layout.without_repeats()?;
+        let repeats = x.count() / once.count();
+        let mut findings = Findings::default();
+        findings.nan = tally.nan * repeats;
+        findings.infinite = tally.infinite * repeats;
+        findings.out_of_range = tally.out_of_range * repeats;
+        findings.index = once.coordinates(!tally.not_first);
+        let Findings { nan, infinite, out_of_range, index, .. } = &findings;
+        let message = format!(
+            "{} has {nan} NaN, {infinite} infinite and {out_of_range} out-of-range values, the first at index \
+             {index:?}; look at the op that made it",
+            self.label.as_deref().unwrap_or("the tensor"),
+        );
+        Err(Error::bad_tensor(findings, message))
+    }
+}

@@ -1,0 +1,37 @@
+//! Hooks for this project's own suite.
+
+use truespan_core::{DType, Layout, Result, Stream};
+use truespan_cpu::{Cpu, Isa};
+
+use crate::memory::Source;
+use crate::{Device, DeviceKind, Tensor};
+
+/// A device that is forced to one set of kernels.
+pub struct Variant {
+    pub name: String,
+    pub device: Device,
+}
+
+/// One variant for each set of kernels that this machine can run. Each call leaks its back ends.
+pub fn variants() -> Result<Vec<Variant>> {
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    let on_cpu =
+        |isa: Isa| Ok(Variant { name: format!("cpu-{isa}"), device: leak_cpu(Cpu::new(isa, threads)?) });
+    Isa::available().into_iter().map(on_cpu).collect()
+}
+
+/// The host, with the named instruction set and a given number of threads.
+pub fn cpu_with_threads(isa: &str, threads: usize) -> Result<Device> {
+    let isa = isa.parse::<Isa>().map_err(|cause| truespan_core::error!(Device, "{cause}"))?;
+    Ok(leak_cpu(Cpu::new(isa, threads)?))
+}
+
+fn leak_cpu(cpu: Cpu) -> Device {
+    Device::new(DeviceKind::Cpu, 0, Box::leak(Box::new(cpu)))
+}
+
+/// A contiguous tensor that nothing has written, so that its host pages cost nothing yet.
+pub fn untouched(shape: &[u64], dtype: DType, device: Device) -> Result<Tensor> {
+    let source = Source { device, allocator: None, flat: true };
+    Tensor::allocate(Layout::contiguous(shape)?, dtype, &source, u64::MAX, Stream::default())
+}
