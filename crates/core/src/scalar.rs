@@ -29,6 +29,7 @@ scalar_from!(Float: f16, bf16, f32, f64);
 /// Narrows to f32 and marks an inexact result in the last bit, so that a second rounding to
 /// f16 or bf16 gives what one rounding would.
 #[expect(clippy::cast_possible_truncation, reason = "rounding a float is the purpose")]
+#[inline]
 pub fn narrow_to_odd(value: f64) -> f32 {
     let nearest = value as f32;
     if value.is_nan() || f64::from(nearest) == value {

@@ -106,7 +106,8 @@ impl Backend for Cpu {
 
     fn select<'a>(&'a self, problem: &'a Problem, limits: &Limits) -> Result<Box<dyn Kernel + 'a>> {
         let kernel: Result<Box<dyn Kernel + 'a>> = match problem.family {
-            Family::Map(_) | Family::Reduce(_) => Err(error!(Device, "the CPU has no map or check kernel")),
+            Family::Map(op) => crate::map::select(self, problem, op),
+            Family::Reduce(op) => crate::reduce::select(self, problem, op),
 
             // Families that multiply.
             Family::Matmul | Family::Conv | Family::Attention(_) => {

@@ -3,11 +3,16 @@
 #[cfg(not(all(unix, target_pointer_width = "64", target_endian = "little")))]
 compile_error!("truespan's CPU back end needs a 64-bit little-endian Unix");
 
+mod autovec;
 mod backend;
+mod element;
 mod isa;
+mod map;
 mod memory;
 mod per_process;
+mod reduce;
 mod threads;
+mod walk;
 
 pub use backend::Cpu;
 pub use isa::Isa;
