@@ -1,0 +1,42 @@
+//! Random numbers from Philox4x32-10.
+
+use std::f64::consts::TAU;
+
+use crate::format::two_to;
+use crate::{Expected, Format, Value};
+
+/// Roundings, relative to the radius, allowed for the angle, the logarithm, the root and the sine.
+const ROUNDINGS: f64 = 16.0;
+
+/// Philox4x32-10, of Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy as 1, 2, 3".
+pub fn philox(mut counter: [u32; 4], mut key: [u32; 2]) -> [u32; 4] {
+    for _ in 0..10 {
+        let first = u64::from(counter[0]) * 0xd251_1f53;
+        let second = u64::from(counter[2]) * 0xcd9e_8d57;
+        counter = [
+            (second >> 32) as u32 ^ counter[1] ^ key[0],
+            second as u32,
+            (first >> 32) as u32 ^ counter[3] ^ key[1],
+            first as u32,
+        ];
+        key = [key[0].wrapping_add(0x9e37_79b9), key[1].wrapping_add(0xbb67_ae85)];
+    }
+    counter
+}
+
+/// The standard normal value at `position`, the offset plus the row-major index, in the sequence
+/// of `seed`.
+pub fn normal(seed: u64, position: u64, format: Format) -> Expected {
+    let block = position / 4;
+    let words = philox([block as u32, (block >> 32) as u32, 0, 0], [seed as u32, (seed >> 32) as u32]);
+    let pair = (position & 2) as usize;
+    let uniform = (f64::from(words[pair] as f32) * two_to(-32) + two_to(-33)) as f32;
+    let radius = (-2.0 * f64::from(uniform).ln()).sqrt();
+    let angle = TAU * f64::from(words[pair + 1] >> 8) * two_to(-24);
+    let value = radius * if position.is_multiple_of(2) { angle.cos() } else { angle.sin() };
+    Expected {
+        value: Value::Float(value),
+        slack: ROUNDINGS * format.accumulator().roundoff() * radius,
+        format,
+    }
+}

@@ -1,0 +1,62 @@
+//! Sums of products, and the error that a right kernel may make in one.
+//!
+//! The worst-case bound, `n · roundoff · Σ|term|`, would hide a dropped term from a few thousand
+//! terms on. The one here takes rounding errors to be independent, and scales them by how far the
+//! partial sums really range.
+
+use crate::{Expected, Format, Value};
+
+/// Sums are promised to have two levels, so no chain of additions counts as longer than this.
+const LONGEST_CHAIN: f64 = 4096.0;
+/// Matrix units truncate once for every so many 16-bit products, so those errors add up.
+const TERMS_PER_TRUNCATION: f64 = 8.0;
+
+/// A sum of floats, compensated so that its own error does not count.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Sum {
+    total: f64,
+    lost: f64,
+    magnitude: f64,
+    lowest: f64,
+    highest: f64,
+    terms: f64,
+}
+
+impl Sum {
+    pub fn add(&mut self, term: f64) {
+        let total = self.total + term;
+        let taken = total - self.total;
+        self.lost += (self.total - (total - taken)) + (term - taken);
+        self.total = total;
+        self.magnitude += term.abs();
+        self.lowest = self.lowest.min(total);
+        self.highest = self.highest.max(total);
+        self.terms += 1.0;
+    }
+
+    pub fn value(&self) -> f64 {
+        if self.total.is_finite() { self.total + self.lost } else { self.total }
+    }
+
+    /// The error allowed to a kernel whose inputs have this format.
+    pub fn slack(&self, format: Format) -> f64 {
+        let mut roundings = 2.0 * self.terms.min(LONGEST_CHAIN).sqrt();
+        if format.size() == 2 {
+            roundings += (self.terms / TERMS_PER_TRUNCATION).min(LONGEST_CHAIN);
+        }
+        let kept_in = format.accumulator();
+        let flushed = self.terms * kept_in.least_normal();
+        kept_in.roundoff() * (2.0 * self.magnitude + roundings * (self.highest - self.lowest)) + flushed
+    }
+}
+
+/// The sum of the products of `pairs`. Integers wrap, and bools give whether any product is true.
+pub(crate) fn dot(pairs: impl Iterator<Item = (Value, Value)>, format: Format) -> Expected {
+    if !format.is_float() {
+        let total = pairs.fold(0i128, |sum, (a, b)| sum.wrapping_add(a.whole().wrapping_mul(b.whole())));
+        return Expected::exactly(Value::Int(total), format);
+    }
+    let mut sum = Sum::default();
+    pairs.for_each(|(a, b)| sum.add(a.real() * b.real()));
+    Expected { value: Value::Float(sum.value()), slack: sum.slack(format), format }
+}
