@@ -1,0 +1,80 @@
+//! The `truespan` command, as a library so that the Python wheel can offer it too.
+
+#![forbid(unsafe_code)]
+
+mod devices;
+mod explain;
+mod output;
+mod units;
+
+use std::ffi::OsString;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+
+use crate::output::{JsonFile, complain};
+
+const FINE: u8 = 0;
+const COULD_NOT_RUN: u8 = 2;
+
+/// Tensor kernels that give the right answer at any size and on any strided view.
+#[derive(Parser)]
+#[command(name = "truespan", bin_name = "truespan", version)]
+#[command(after_help = "Exit status: 0 fine, 1 a fault was found, 2 it could not run.")]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// Also save the result as JSON
+    #[arg(long, global = true, value_name = "FILE")]
+    json: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List the devices, and say why a back end is absent
+    Devices,
+    /// Show how an op would run, without allocating or running anything
+    Explain(explain::Arguments),
+}
+
+/// Why a command could not run.
+type Failure = Box<dyn std::error::Error>;
+
+/// What a command found, after it has printed it.
+struct Conclusion {
+    status: u8,
+    /// An object with the same findings.
+    document: serde_json::Value,
+}
+
+/// Runs the command and returns its exit status: 0 fine, 1 a fault was found, 2 it could not run.
+///
+/// `args` starts with the program's name, as [`std::env::args_os`] does.
+pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
+    let arguments = match Arguments::try_parse_from(args) {
+        Ok(arguments) => arguments,
+        Err(message) => {
+            // Nobody is left to tell if the stream is closed.
+            let _ = message.print();
+            return if message.use_stderr() { COULD_NOT_RUN } else { FINE };
+        }
+    };
+    let outcome = catch_unwind(AssertUnwindSafe(|| execute(arguments)));
+    outcome.unwrap_or_else(|_| Err("an internal fault stopped the command".into())).unwrap_or_else(|cause| {
+        complain(cause);
+        COULD_NOT_RUN
+    })
+}
+
+fn execute(Arguments { command, json }: Arguments) -> Result<u8, Failure> {
+    let json = json.map(JsonFile::prepare).transpose()?;
+    let Conclusion { status, document } = match command {
+        Command::Devices => devices::run()?,
+        Command::Explain(arguments) => explain::run(&arguments)?,
+    };
+    if let Some(json) = json {
+        json.save(document)?;
+    }
+    Ok(status)
+}

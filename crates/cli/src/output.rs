@@ -1,0 +1,69 @@
+//! Where results go: the terminal, and JSON files.
+
+use std::fmt::Display;
+use std::fs;
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::Failure;
+
+/// The version of every JSON document's form.
+const FORMAT: u32 = 1;
+
+/// Prints a line. A reader that has gone, as `head` does, is no reason to stop.
+pub fn say(line: impl Display) -> Result<(), Failure> {
+    match writeln!(io::stdout(), "{line}") {
+        Err(cause) if cause.kind() != ErrorKind::BrokenPipe => Err(format!("cannot print: {cause}").into()),
+        _ => Ok(()),
+    }
+}
+
+pub fn complain(cause: impl Display) {
+    // Nobody is left to tell if the stream is closed.
+    let _ = writeln!(io::stderr(), "truespan: {cause}");
+}
+
+/// A file that is replaced whole or not at all.
+pub struct JsonFile {
+    target: PathBuf,
+    /// None for a pipe or a device, which must be written where it is.
+    draft: Option<PathBuf>,
+}
+
+impl JsonFile {
+    /// Fails now, and not after minutes of work, if the file cannot be written.
+    pub fn prepare(path: PathBuf) -> Result<Self, Failure> {
+        match fs::metadata(&path) {
+            Ok(found) if found.is_dir() => Err(unwritable(&path, ErrorKind::IsADirectory.into())),
+            Ok(found) if !found.is_file() => Ok(Self { target: path, draft: None }),
+            _ => {
+                let target = path.canonicalize().unwrap_or(path);
+                let draft = target.with_file_name(format!(".truespan-{}.json", std::process::id()));
+                let trial = fs::write(&draft, "").and_then(|()| fs::remove_file(&draft));
+                trial.map_err(|cause| unwritable(&target, cause))?;
+                Ok(Self { target, draft: Some(draft) })
+            }
+        }
+    }
+
+    pub fn save(self, mut document: Value) -> Result<(), Failure> {
+        document["format"] = FORMAT.into();
+        let text = format!("{document:#}\n");
+        let saved = match &self.draft {
+            None => fs::write(&self.target, text),
+            Some(draft) => {
+                fs::write(draft, text).and_then(|()| fs::rename(draft, &self.target)).inspect_err(|_| {
+                    // The first failure is the one to report.
+                    let _ = fs::remove_file(draft);
+                })
+            }
+        };
+        saved.map_err(|cause| unwritable(&self.target, cause))
+    }
+}
+
+fn unwritable(path: &Path, cause: io::Error) -> Failure {
+    format!("cannot write {}: {cause}", path.display()).into()
+}
