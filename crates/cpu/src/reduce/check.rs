@@ -13,7 +13,7 @@ use truespan_core::problem::reduce::{Bounds, Tally};
 use truespan_core::{Bindings, Context, Kernel, KernelSpec, Result, error};
 
 use super::key::Keyed;
-use crate::autovec::{Compiled, Routine, compiled, load, store};
+use crate::autovec::{Compiled, Routine, compiled, load, store, stream};
 use crate::element::with_element;
 use crate::walk::{Buffer, Mover, Nest, Tiles, Track, declared_tiling};
 use crate::{Cpu, Isa};
@@ -63,9 +63,9 @@ impl<T: Keyed> Routine<Run, Counts> for Count<T> {
         let value = |at| unsafe { load::<T>(address, at) };
         let (low, high) = (good.0.try_into().unwrap_or(T::LEAST), good.1.try_into().unwrap_or(T::GREATEST));
         let (mut least, mut greatest) = (T::GREATEST, T::LEAST);
-        for at in 0..length {
+        stream::<T>(address, length, |at| {
             (least, greatest) = (least.min(value(at).key()), greatest.max(value(at).key()));
-        }
+        });
         if low <= least && greatest <= high {
             return [0; 3];
         }
@@ -119,9 +119,14 @@ impl<'a> Check<'a> {
         let Judge { good, count, search } = self.judge;
         let tiles = Tiles::new(&nest.only([0]), Buffer::BYTES / self.mover.size());
         tiles.for_each(self.cpu, context, &|ranges| {
-            let (tile, mut buffer) = (nest.part(ranges), Buffer::new());
-            // SAFETY: the tile is readable and fits the buffer.
-            let found = unsafe { count((self.mover.gather(&tile, 0, &mut buffer), tile.points(), good)) };
+            let (tile, mut found) = (nest.part(ranges), [0; 3]);
+            // SAFETY: the tile is readable and fits a buffer, and so each run is readable.
+            unsafe {
+                self.mover.for_each_run(&tile, 0, |address, length| {
+                    let more = count((address, length, good));
+                    found = std::array::from_fn(|kind| found[kind] + more[kind]);
+                });
+            }
             if found == [0; 3] {
                 return;
             }

@@ -10,7 +10,7 @@ use crate::autovec::{Compiled, Routine, compiled, load, store};
 
 /// A loop shorter than this is better placed outside a longer one.
 const SHORT: usize = 8;
-/// Rows of at least this many bytes go to the C library.
+/// A row of this many bytes repays a call of its own.
 const LONG_ROW_BYTES: usize = 2048;
 
 /// Two loops over the operands `[target, source]`.
@@ -92,6 +92,25 @@ impl Mover {
         // SAFETY: the caller's promise.
         unsafe { self.copy(tile.only([operand; 2]).packed(0, buffer.address(), self.size)) };
         buffer.address()
+    }
+
+    /// Calls `visit` with the address and length of packed runs that hold `operand`'s elements.
+    ///
+    /// # Safety
+    /// As for [`Self::gather`].
+    pub unsafe fn for_each_run<const N: usize>(
+        &self,
+        tile: &Nest<N>,
+        operand: usize,
+        mut visit: impl FnMut(usize, usize),
+    ) {
+        let inner = tile.inner();
+        if inner.steps[operand] == self.size as isize && inner.extent * self.size >= LONG_ROW_BYTES {
+            return tile.for_each_row(|firsts| visit(firsts[operand], inner.extent));
+        }
+        let mut buffer = Buffer::new();
+        // SAFETY: the caller's promise.
+        visit(unsafe { self.gather(tile, operand, &mut buffer) }, tile.points());
     }
 }
 

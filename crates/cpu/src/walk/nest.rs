@@ -146,9 +146,9 @@ impl<const N: usize> Nest<N> {
     }
 
     /// Calls `visit` at the start of each run of the inner loop.
-    pub fn for_each_row(mut self, visit: impl FnMut([usize; N])) {
-        self.loops.pop();
-        self.for_each_point(visit);
+    pub fn for_each_row(&self, visit: impl FnMut([usize; N])) {
+        let outer = &self.loops[..self.loops.len().saturating_sub(1)];
+        Self { firsts: self.firsts, loops: PerAxis::from_slice(outer) }.for_each_point(visit);
     }
 
     /// The first point, in loop order, that `is_wanted`.

@@ -4,10 +4,9 @@ use std::ptr;
 
 use super::Buffer;
 use super::mover::Plane;
-use crate::autovec::{load, prefetch, store};
+use crate::autovec::{LINE_BYTES, load, prefetch, store};
 
 const VECTOR_BYTES: usize = 16;
-const LINE_BYTES: usize = 64;
 /// The length of a row of the block that is turned in the buffer.
 const BLOCK_ROW_BYTES: usize = 256;
 
