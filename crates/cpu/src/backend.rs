@@ -108,11 +108,9 @@ impl Backend for Cpu {
         let kernel: Result<Box<dyn Kernel + 'a>> = match problem.family {
             Family::Map(op) => crate::map::select(self, problem, op),
             Family::Reduce(op) => crate::reduce::select(self, problem, op),
-
-            // Families that multiply.
-            Family::Matmul | Family::Conv | Family::Attention(_) => {
-                Err(error!(Device, "the CPU has no kernel for {:?} within {limits:?}", problem.family))
-            }
+            Family::Matmul => crate::matmul::select(self, problem, limits),
+            Family::Conv => crate::conv::select(self, problem, limits),
+            Family::Attention(scores) => crate::attention::select(self, problem, scores, limits),
         };
         Ok(memory::guard_output(kernel?, &problem.operands[0]))
     }

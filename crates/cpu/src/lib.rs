@@ -3,14 +3,19 @@
 #[cfg(not(all(unix, target_pointer_width = "64", target_endian = "little")))]
 compile_error!("truespan's CPU back end needs a 64-bit little-endian Unix");
 
+mod attention;
 mod autovec;
 mod backend;
+mod conv;
 mod element;
+mod gemm;
 mod isa;
 mod map;
+mod matmul;
 mod memory;
 mod per_process;
 mod reduce;
+mod simd;
 mod threads;
 mod walk;
 

@@ -1,0 +1,79 @@
+//! The order in which a convolution sums: by group of input channels, then tap, then channel.
+
+use std::iter::from_fn;
+use std::ops::Range;
+
+use truespan_core::problem::Problem;
+use truespan_core::problem::conv::{IN_CHANNELS, SPACE, TAPS, X};
+
+use crate::gemm::crew::product;
+use crate::gemm::{CHUNK_WORDS, Order, Routines};
+
+/// The most bytes that one group of channels should span for one position: the smallest window.
+const GROUP_WINDOW: usize = 256 << 10;
+
+/// The channels in a group, and an order whose chunks end where groups do.
+pub fn order(problem: &Problem, routines: &Routines) -> (usize, Order) {
+    let extent = |axis: usize| problem.axes[axis].extent as usize;
+    let reach = product(SPACE.into_iter().zip(TAPS).map(|(dim, tap)| {
+        let dilation = problem.operands[X].dims[dim].halo().and_then(|halo| halo.tap).map_or(1, |tap| tap.1);
+        (extent(tap) - 1).saturating_mul(dilation as usize).saturating_add(1)
+    }));
+    let longest = CHUNK_WORDS * routines.per_word;
+    let group = 1 << (GROUP_WINDOW / routines.element / reach).clamp(routines.per_word, longest).ilog2();
+    let taps = product(TAPS.map(extent));
+    let chunk = if extent(IN_CHANNELS) <= group {
+        longest
+    } else {
+        group * (1..=longest / group).rfind(|&count| taps.is_multiple_of(count)).unwrap_or(1)
+    };
+    // Short chunks make more of them, which the totals feel as they would a longer sum.
+    let terms = product([extent(IN_CHANNELS), taps, longest / chunk]);
+    (group, Order::new(problem.dtype(), chunk, terms as u64))
+}
+
+/// The reduced axes of a launch, laid end to end. Each tap's channels are padded to whole words.
+#[derive(Clone, Copy)]
+pub struct Depth {
+    channels: usize,
+    taps: [usize; 3],
+    group: usize,
+    per_word: usize,
+}
+
+/// Adjacent channels at one tap.
+pub struct Segment {
+    pub tap: [usize; 3],
+    pub channels: Range<usize>,
+    /// Where it starts, from the start of the range that was asked for.
+    pub word: usize,
+}
+
+impl Depth {
+    pub fn new(channels: usize, taps: [usize; 3], group: usize, per_word: usize) -> Self {
+        Self { channels, taps, group, per_word }
+    }
+
+    pub fn len(self) -> usize {
+        product(self.taps).saturating_mul(self.channels.next_multiple_of(self.per_word))
+    }
+
+    /// The segments of a range of whole words.
+    pub fn segments(self, range: Range<usize>) -> impl Iterator<Item = Segment> {
+        let [_, height, width] = self.taps;
+        let period = product(self.taps).saturating_mul(self.group);
+        let mut at = range.start;
+        from_fn(move || {
+            if at >= range.end {
+                return None;
+            }
+            let (first, inside) = (at / period * self.group, at % period);
+            let padded = self.group.min(self.channels - first).next_multiple_of(self.per_word);
+            let (tap, channel) = (inside / padded, inside % padded);
+            let (length, word) = ((padded - channel).min(range.end - at), (at - range.start) / self.per_word);
+            at += length;
+            let channels = first + channel..self.channels.min(first + channel + length);
+            Some(Segment { tap: [tap / width / height, tap / width % height, tap % width], channels, word })
+        })
+    }
+}
