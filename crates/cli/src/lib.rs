@@ -5,7 +5,9 @@
 mod devices;
 mod explain;
 mod output;
+mod selftest;
 mod units;
+mod workloads;
 
 use std::ffi::OsString;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -16,6 +18,7 @@ use clap::{Parser, Subcommand};
 use crate::output::{JsonFile, complain};
 
 const FINE: u8 = 0;
+const FAULT_FOUND: u8 = 1;
 const COULD_NOT_RUN: u8 = 2;
 
 /// Tensor kernels that give the right answer at any size and on any strided view.
@@ -32,6 +35,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the founding workloads, check them against the oracle, and time them
+    Selftest(selftest::Arguments),
     /// List the devices, and say why a back end is absent
     Devices,
     /// Show how an op would run, without allocating or running anything
@@ -70,6 +75,7 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
 fn execute(Arguments { command, json }: Arguments) -> Result<u8, Failure> {
     let json = json.map(JsonFile::prepare).transpose()?;
     let Conclusion { status, document } = match command {
+        Command::Selftest(arguments) => selftest::run(&arguments)?,
         Command::Devices => devices::run()?,
         Command::Explain(arguments) => explain::run(&arguments)?,
     };
