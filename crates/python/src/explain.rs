@@ -1,0 +1,92 @@
+//! `explain`: an op's own function reads the arguments, and plans instead of running.
+
+use std::cell::Cell;
+
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple};
+use truespan::Explanation;
+
+use crate::failure::{ensure, guarded};
+use crate::{Object, arguments, ops};
+
+thread_local! {
+    static REQUESTED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether the op that is starting on this thread was called by `explain`.
+pub fn take_request() -> bool {
+    REQUESTED.take()
+}
+
+/// What `op(*args, **kwargs)` would do. Nothing runs, and nothing is allocated.
+#[pyfunction]
+#[pyo3(signature = (op, /, *args, **kwargs))]
+pub fn explain<'py>(
+    op: &Object<'py>,
+    args: &Bound<'py, PyTuple>,
+    kwargs: Option<&Bound<'py, PyDict>>,
+) -> PyResult<Object<'py>> {
+    guarded(op.py(), "explain", || {
+        let module = op.py().import("truespan._native")?;
+        let known = ops::NAMES.iter().any(|&name| module.getattr(name).is_ok_and(|ours| ours.is(op)));
+        ensure!(
+            known,
+            DType,
+            "{} is not an op of truespan; give one such as ts.matmul",
+            arguments::shown(op)
+        );
+        Ok(())
+    })?;
+    REQUESTED.set(true);
+    let plan = op.call(args, kwargs);
+    // The op never starts if the arguments do not fit its signature.
+    REQUESTED.set(false);
+    plan
+}
+
+/// What a call will do. It prints as a short table.
+#[pyclass(frozen, module = "truespan")]
+pub struct Plan(pub Explanation);
+
+#[pymethods]
+impl Plan {
+    /// The kernel's name. Names may change between releases.
+    #[getter]
+    fn kernel(&self) -> &str {
+        &self.0.kernel
+    }
+
+    /// How many launches it takes, the copies that stage operands included.
+    #[getter]
+    fn launches(&self) -> u64 {
+        self.0.launches
+    }
+
+    /// Bytes of temporary memory.
+    #[getter]
+    fn scratch_bytes(&self) -> u64 {
+        self.0.scratch_bytes
+    }
+
+    /// The most bytes that a launch addresses in one operand.
+    #[getter]
+    fn window_bytes(&self) -> u64 {
+        self.0.window_bytes
+    }
+
+    /// Bytes that travel between devices, both ways together.
+    #[getter]
+    fn transfer_bytes(&self) -> u64 {
+        self.0.transfer_bytes
+    }
+
+    /// Where it runs.
+    #[getter]
+    fn device(&self) -> String {
+        self.0.device.to_string()
+    }
+
+    fn __repr__(&self) -> String {
+        self.0.to_string()
+    }
+}

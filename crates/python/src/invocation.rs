@@ -1,0 +1,168 @@
+//! One call of an op, from its array arguments to its result.
+
+use pyo3::prelude::*;
+use smallvec::SmallVec;
+use truespan::{Call, DType, Device, Explanation, Op, Tensor};
+
+use crate::array::{Adapter, Array, Purpose, gpu_number};
+use crate::explain::{self, Plan};
+use crate::failure::{Result, guarded};
+use crate::pool::Pool;
+use crate::reentry::Reentry;
+use crate::streams::Streams;
+use crate::tensor::PyTensor;
+use crate::{Object, arguments, dtype, limits};
+
+/// What an op gives back when there is no `out`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Gives {
+    /// A new array of the first input's kind.
+    LikeFirst,
+    /// A `Tensor`, which may be a view of the input.
+    Tensor,
+    /// The first input itself.
+    First,
+}
+
+pub struct Invocation<'py> {
+    py: Python<'py>,
+    inputs: SmallVec<[Array<'py>; 3]>,
+    out: Option<Array<'py>>,
+    device: Option<Device>,
+    explaining: bool,
+}
+
+/// Imports the arguments that every op has, then finishes the call that `build` makes of them.
+/// Errors open with `op`.
+pub fn invoke<'py, O: Op + Send>(
+    py: Python<'py>,
+    (op, gives): (&str, Gives),
+    inputs: &[Option<&Object<'py>>],
+    out: Option<&Object<'py>>,
+    device: Option<&Object<'py>>,
+    build: impl for<'a> FnOnce(&'a Invocation<'py>) -> Result<Call<'a, O>>,
+) -> PyResult<Object<'py>> {
+    let explaining = explain::take_request();
+    guarded(py, op, || {
+        let purpose = if gives == Gives::Tensor { Purpose::Lasting } else { Purpose::Input };
+        let inputs =
+            inputs.iter().flatten().map(|input| Array::import(input, purpose)).collect::<Result<_>>()?;
+        let out = out.map(|out| Array::import(out, Purpose::Out)).transpose()?;
+        let device = device.map(arguments::device).transpose()?;
+        Invocation { py, inputs, out, device, explaining }.finish(gives, build)
+    })
+}
+
+impl<'py> Invocation<'py> {
+    /// A call that a method of `Tensor` makes.
+    pub fn on(input: &Object<'py>, device: Option<Device>) -> Result<Self> {
+        let inputs = [Array::import(input, Purpose::Input)?].into_iter().collect();
+        Ok(Self { py: input.py(), inputs, out: None, device, explaining: false })
+    }
+
+    pub fn input(&self, at: usize) -> &Tensor {
+        &self.inputs[at].tensor
+    }
+
+    pub fn optional_input(&self, at: usize) -> Option<&Tensor> {
+        self.inputs.get(at).map(|input| &input.tensor)
+    }
+
+    /// The device that the caller named.
+    pub fn device(&self) -> Option<Device> {
+        self.device
+    }
+
+    /// Runs or explains the call that `build` makes of this invocation's inputs.
+    pub fn finish<O: Op + Send>(
+        &self,
+        gives: Gives,
+        build: impl for<'a> FnOnce(&'a Self) -> Result<Call<'a, O>>,
+    ) -> Result<Object<'py>> {
+        // The call borrows all of these, so they must be declared before it.
+        let reentry = Reentry::default();
+        let interrupted = || reentry.interrupted();
+        let pooled = self.pool_owner()?;
+        let pool = pooled.map(|adapter| Pool { adapter: adapter.0.as_unbound(), reentry: &reentry });
+        let fresh;
+        let mut call = build(self)?.limits(limits::in_force()).flat();
+        if let Some(device) = self.device {
+            call = call.on(device);
+        }
+        if self.explaining {
+            let call = if let Some(out) = &self.out { call.out(&out.tensor) } else { call };
+            return self.plan(self.py.detach(move || call.explain()));
+        }
+        fresh = self.framework_output(gives, &|| call.output())?;
+        let target = self.out.as_ref().or(fresh.as_ref());
+        let streams = Streams::of(self.arrays(), self.device)?;
+        // SAFETY: `Streams` gives the default stream, or a current one of the call's only GPU.
+        let mut call = unsafe { call.interrupt(&interrupted).stream(streams.own) };
+        if let Some(target) = target {
+            call = call.out(&target.tensor);
+        }
+        if let Some(pool) = &pool {
+            call = call.allocator(pool);
+        }
+        let outcome = self.py.detach(move || streams.joined(|| call.run()));
+        let result = reentry.conclude(self.naming_dtypes(outcome))?;
+        match target {
+            Some(target) => Ok(target.object.clone()),
+            None => self.deliver(result, gives, pooled),
+        }
+    }
+
+    fn arrays(&self) -> impl Iterator<Item = &Array<'py>> + Clone {
+        self.inputs.iter().chain(&self.out)
+    }
+
+    fn naming_dtypes<T>(&self, outcome: truespan::Result<T>) -> truespan::Result<T> {
+        outcome.map_err(|error| dtype::with_names(error, self.arrays().map(|array| array.tensor.dtype())))
+    }
+
+    fn plan(&self, explained: truespan::Result<Explanation>) -> Result<Object<'py>> {
+        Ok(Bound::new(self.py, Plan(self.naming_dtypes(explained)?))?.into_any())
+    }
+
+    /// The result's array, if the first input's framework has to allocate it.
+    fn framework_output(
+        &self,
+        gives: Gives,
+        output: &dyn Fn() -> truespan::Result<(Vec<u64>, DType)>,
+    ) -> Result<Option<Array<'py>>> {
+        let first = self.inputs.first().filter(|_| gives == Gives::LikeFirst && self.out.is_none());
+        match first.and_then(|first| Some((first.kind()?, first.tensor.device()))) {
+            Some((adapter, device)) if adapter.fills(device)? => {
+                let (shape, dtype) = self.naming_dtypes(output())?;
+                adapter.empty(&shape, dtype, device).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// The framework whose stream the call follows, if it has a pool and all stays on one GPU.
+    fn pool_owner(&self) -> Result<Option<&Adapter<'py>>> {
+        let Some(leader) = self.arrays().find(|array| array.adapter.is_some()) else { return Ok(None) };
+        let gpu = leader.tensor.device();
+        let mut devices = self.arrays().map(|array| array.tensor.device()).chain(self.device);
+        let on_one_gpu = gpu_number(gpu).is_some() && devices.all(|device| device == gpu);
+        Ok(match &leader.adapter {
+            Some(adapter) if on_one_gpu && adapter.has_pool()? => Some(adapter),
+            _ => None,
+        })
+    }
+
+    fn deliver(&self, result: Tensor, gives: Gives, pooled: Option<&Adapter<'py>>) -> Result<Object<'py>> {
+        let first = self.inputs.first();
+        let unmoved =
+            first.filter(|first| gives == Gives::Tensor && first.tensor.device() == result.device());
+        let owner = unmoved.map_or(pooled, |first| first.adapter.as_ref());
+        let result = PyTensor::new(result, owner);
+        match (gives, first.map(|first| (first, first.kind()))) {
+            (Gives::First, Some((first, _))) => Ok(first.object.clone()),
+            (Gives::Tensor, Some((first, None))) if unmoved.is_some() => Ok(first.object.clone()),
+            (Gives::LikeFirst, Some((_, Some(adapter)))) => adapter.wrap(result),
+            _ => Ok(Bound::new(self.py, result)?.into_any()),
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! `truespan._native`, the extension module of the Python package.
+//!
+//! It turns Python arguments into calls of the `truespan` crate. What it must know of each
+//! framework lives in the package's `_adapters`.
+
+mod arguments;
+mod array;
+mod dlpack;
+mod dtype;
+mod explain;
+mod failure;
+mod invocation;
+mod lifetime;
+mod limits;
+mod numpy;
+mod ops;
+mod pool;
+mod reentry;
+mod streams;
+mod tensor;
+
+use pyo3::prelude::*;
+
+#[pymodule(gil_used = true)]
+mod _native {
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::{
+        explain::{Plan, explain},
+        limits::LimitsScope,
+        ops::{asarray, attention, check, conv, copy, full, linear, matmul, normal, pad},
+        tensor::PyTensor,
+    };
+
+    /// Each usable device's name, with its hardware, detail, total memory and free memory.
+    #[pyfunction]
+    fn usable_devices(py: Python<'_>) -> Vec<(String, (String, String, u64, u64))> {
+        let describe = |report: truespan::DeviceReport| {
+            let device = report.device.ok()?;
+            Some((report.name, (device.name(), device.detail(), device.total_memory(), device.free_memory())))
+        };
+        py.detach(|| truespan::devices().into_iter().filter_map(describe).collect())
+    }
+
+    /// Runs the `truespan` command, and returns its exit status.
+    #[pyfunction]
+    fn command_line(py: Python<'_>, arguments: Vec<std::ffi::OsString>) -> u8 {
+        py.detach(|| truespan_cli::run(arguments))
+    }
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        module.add("__version__", env!("CARGO_PKG_VERSION"))
+    }
+}
+
+/// Any Python object.
+type Object<'py> = Bound<'py, PyAny>;

@@ -1,0 +1,65 @@
+"""PyTorch."""
+
+import functools
+from typing import Any
+
+import torch
+from torch.utils.dlpack import from_dlpack, to_dlpack
+
+from truespan._adapters.base import Adapter, dtype_in
+from truespan._errors import DTypeError, OutOfMemory, ShapeError
+from truespan._native import Tensor
+
+# Several microseconds faster than the public way, which makes a Stream object.
+_current_raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+
+
+@functools.cache
+def _device(gpu: int | None) -> Any:
+    return torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
+
+
+class TorchAdapter(Adapter):
+    has_streams = True
+    has_pool = True
+    fills = ("cuda",)
+
+    def admit(self, kind: type) -> None:
+        if getattr(kind, "__torch_dispatch__", None) is not torch.Tensor.__torch_dispatch__:
+            raise DTypeError(f"a {kind.__name__} does not hold its values itself; give a plain tensor")
+
+    def export(self, x: Any) -> object:
+        # These views change the sign lazily, which DLPack would drop.
+        if x.is_neg() or x.is_conj():
+            x = x.detach().resolve_neg().resolve_conj()
+        # Unlike __dlpack__, this takes a tensor that requires grad, and leaves streams alone.
+        return to_dlpack(x)
+
+    def export_out(self, x: Any) -> object:
+        if x.is_neg() or x.is_conj():
+            raise ShapeError("out is a lazily negated or conjugated view; give a plain tensor")
+        # Autograd then refuses a backward pass through the values that were overwritten.
+        if not x.is_inference():
+            torch.autograd.graph.increment_version(x)
+        return to_dlpack(x)
+
+    def export_lasting(self, x: Any) -> object:
+        # Assigning to x.data would free the memory under a view of x itself.
+        return self.export(x.detach())
+
+    def stream(self, gpu: int) -> int:
+        if _current_raw_stream is None:
+            return int(torch.cuda.current_stream(gpu).cuda_stream)
+        return int(_current_raw_stream(gpu))
+
+    def empty(self, shape: tuple[int, ...], dtype: str, gpu: int | None) -> Any:
+        try:
+            return torch.empty(shape, dtype=dtype_in(torch, dtype), device=_device(gpu))
+        except torch.cuda.OutOfMemoryError as cause:
+            raise OutOfMemory(f"PyTorch cannot allocate {dtype}{list(shape)}: {cause}") from None
+
+    def wrap(self, result: Tensor) -> Any:
+        return from_dlpack(result.__dlpack__())
+
+
+ADAPTER = TorchAdapter()
