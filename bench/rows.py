@@ -1,0 +1,193 @@
+"""The workloads. A row is a function that makes a `Contest`, and one line of `ROWS`."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+import torch
+import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+import truespan as ts
+
+Work = Callable[[], Any]
+Ceiling = Literal["read", "fill", "gemm"]
+
+
+@dataclass(frozen=True)
+class Bench:
+    """Where the rows run, and how large they are."""
+
+    device: str
+    shrink: int = 1
+
+    @property
+    def cuda(self) -> bool:
+        return self.device != "cpu"
+
+    @property
+    def dtype(self) -> Any:
+        """What models compute in on this device."""
+        return torch.bfloat16 if self.cuda else torch.float32
+
+    def size(self, *, cuda: int, cpu: int) -> int:
+        return max((cuda if self.cuda else cpu) // self.shrink, 1)
+
+    def random(self, *shape: int, dtype: Any = None) -> Any:
+        dtype = dtype or self.dtype
+        if self.cuda:
+            return torch.randn(shape, dtype=dtype, device=self.device)
+        # PyTorch's generator would take longer than the benchmark.
+        return torch.from_dlpack(ts.random.normal(shape, seed=int(torch.randint(2**62, ())), dtype=dtype))
+
+    def products(self, a: Any, b: Any) -> dict[str, Work]:
+        """The peers' ways to `a @ b`."""
+        if self.cuda:
+            return {"cuBLAS": lambda: a @ b}
+        left, right = a.numpy(), b.numpy()
+        return {"PyTorch": lambda: a @ b, "NumPy": lambda: left @ right}
+
+
+@dataclass(frozen=True)
+class Contest:
+    ours: partial[Any]
+    peers: dict[str, Work]
+    ceiling: Ceiling
+    amount: int
+    """Bytes read, bytes written or floating-point operations, as `ceiling` says."""
+    agree: Callable[[], bool] | None = None
+    """Compares ours with the peer, where their results are not arrays of the same values."""
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    contest: Callable[[Bench], Contest]
+    cuda_target: float | None = None
+    cpu_target: float | None = None
+    of_ceiling: bool = False
+    """Whether the targets are shares of the ceiling, not ratios to the fastest peer."""
+
+
+def attention(
+    bench: Bench,
+    length: int,
+    heads: int = 56,
+    depth: int = 128,
+    causal: bool = False,
+    layout: Literal["bhsd", "bshd"] = "bhsd",
+) -> Contest:
+    length = bench.size(cuda=length, cpu=min(length, 9122))
+    heads = heads if bench.cuda else 2
+
+    def swap(x: Any) -> Any:
+        return x.transpose(1, 2) if layout == "bshd" else x
+
+    q, k, v = (swap(bench.random(1, heads, length, depth)).contiguous() for _ in range(3))
+
+    def peer(backend: Any) -> Any:
+        with sdpa_kernel(backend):
+            return swap(F.scaled_dot_product_attention(swap(q), swap(k), swap(v), is_causal=causal))
+
+    peers: dict[str, Work] = {"PyTorch": partial(peer, SDPBackend.FLASH_ATTENTION)}
+    if bench.cuda:
+        peers["cuDNN"] = partial(peer, SDPBackend.CUDNN_ATTENTION)
+    operations = (2 if causal else 4) * heads * length * length * depth
+    return Contest(partial(ts.attention, q, k, v, causal=causal, layout=layout), peers, "gemm", operations)
+
+
+@functools.lru_cache(maxsize=1)
+def founding_matrix(bench: Bench) -> Any:
+    return bench.random(bench.size(cuda=12347, cpu=12347), 174000, dtype=torch.float32)
+
+
+def matvec(bench: Bench, view: Callable[[Any], Any] = lambda a: a, columns: int = 1) -> Contest:
+    a = view(founding_matrix(bench))
+    v = bench.random(a.shape[1], columns, dtype=torch.float32)
+    return Contest(partial(ts.matmul, a, v), bench.products(a, v), "read", a.nbytes)
+
+
+def pad(bench: Bench) -> Contest:
+    rows = bench.size(cuda=2**27, cpu=2**27) + 1
+    x = torch.tensor([[1, 2, 3]], dtype=torch.uint8, device=bench.device).expand(rows, 3)
+    peers: dict[str, Work] = {"PyTorch": lambda: F.pad(x, (0, 13))}
+    return Contest(partial(ts.pad, x, ((0, 0), (0, 13))), peers, "fill", rows * 16)
+
+
+def patch_embed(bench: Bench, side: int = 14, features: int = 1280, as_matmul: bool = False) -> Contest:
+    patches, patch = bench.size(cuda=500_000, cpu=8192), (3, 2, side, side)
+    x, w = bench.random(patches, *patch), bench.random(features, *patch)
+    bias = bench.random(features) if side == 16 else None
+    peers: dict[str, Work] = {"conv3d": lambda: F.conv3d(x, w, bias, stride=patch[1:])}
+    if as_matmul:
+        peers = {"one matmul": lambda: F.linear(x.flatten(1), w.flatten(1), bias)}
+    operations = 2 * patches * features * math.prod(patch)
+    return Contest(partial(ts.conv, x, w, bias, stride=patch[1:]), peers, "gemm", operations)
+
+
+def gemm(bench: Bench) -> Contest:
+    n = bench.size(cuda=8192, cpu=4096)
+    a, b = bench.random(n, n), bench.random(n, n)
+    return Contest(partial(ts.matmul, a, b), bench.products(a, b), "gemm", 2 * n**3)
+
+
+def linear(bench: Bench, given: int, made: int) -> Contest:
+    tokens = bench.size(cuda=33654, cpu=256)
+    x, w = bench.random(tokens, given), bench.random(made, given)
+    return Contest(partial(ts.linear, x, w), bench.products(x, w.T), "gemm", 2 * tokens * given * made)
+
+
+def check(bench: Bench) -> Contest:
+    x = bench.random(bench.size(cuda=2**31, cpu=2**28))
+
+    def both_find_a_last_nan() -> bool:
+        x[-1] = math.nan
+        try:
+            ts.check(x)
+        except ts.BadTensor as found:
+            return found.index == (len(x) - 1,) and not torch.isfinite(x).all()
+        finally:
+            x[-1] = 0
+        return False
+
+    peers: dict[str, Work] = {"PyTorch": lambda: bool(torch.isfinite(x).all())}
+    return Contest(partial(ts.check, x), peers, "read", x.nbytes, both_find_a_last_nan)
+
+
+ROWS = [
+    Row("attention", partial(attention, length=33654), 0.85, 1.0),
+    Row("attention-9122", partial(attention, length=9122)),
+    Row("attention-causal", partial(attention, length=33654, causal=True)),
+    Row("attention-bshd", partial(attention, length=33654, layout="bshd")),
+    Row("attention-16x72", partial(attention, length=4096, heads=16, depth=72)),
+    Row("matvec", matvec, 0.95, 0.95),
+    Row("matvec-transposed", partial(matvec, view=lambda a: a.T), 0.95, 0.95),
+    Row("matvec-slice", partial(matvec, view=lambda a: a[:, 43_501:130_500]), 0.95, 0.95),
+    Row("matvec-8", partial(matvec, columns=8)),
+    Row("pad", pad, 2.0, 1.5),
+    Row("patch-embed", patch_embed, 10.0, 1.0),
+    Row("patch-embed-16", partial(patch_embed, side=16, features=1152), 10.0, 1.0),
+    Row("patch-embed-matmul", partial(patch_embed, as_matmul=True)),
+    Row("gemm", gemm, 0.8, 0.8),
+    Row("linear-5376-21504", partial(linear, given=5376, made=21504)),
+    Row("linear-7168-5376", partial(linear, given=7168, made=5376)),
+    Row("linear-5376-28672", partial(linear, given=5376, made=28672)),
+    Row("linear-14336-5376", partial(linear, given=14336, made=5376)),
+    Row("check", check, 0.85, 0.8, of_ceiling=True),
+]
+
+
+def ceiling_peers(bench: Bench, ceiling: Ceiling) -> tuple[dict[str, Work], int]:
+    """The peers' fastest ways to read, fill or multiply, and the amount that each does."""
+    if ceiling == "gemm":
+        contest = gemm(bench)
+        return contest.peers, contest.amount
+    x = bench.random(bench.size(cuda=2**16, cpu=2**14), 2**14, dtype=torch.float32)
+    if ceiling == "fill":
+        return {"fill": lambda: x.fill_(1), "zero": x.zero_}, x.nbytes
+    return {"sum": x.sum, **bench.products(x, x[0])}, x.nbytes
