@@ -31,7 +31,7 @@ pub use layout::Layout;
 pub use limits::Limits;
 pub use scalar::{Scalar, narrow_to_odd};
 pub use storage::{Allocator, Block, Storage};
-pub use view::Index;
+pub use view::{Index, merge_dims};
 
 /// One value per axis, inline up to the rank that most problems have.
 pub type PerAxis<T> = smallvec::SmallVec<[T; 6]>;

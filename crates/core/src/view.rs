@@ -180,7 +180,7 @@ impl Layout {
 }
 
 /// Drops dims of length 1 and joins neighbours that walk memory as one dim would.
-pub(crate) fn merge_dims(dims: impl IntoIterator<Item = (u64, i64)>) -> PerAxis<(u64, i64)> {
+pub fn merge_dims(dims: impl IntoIterator<Item = (u64, i64)>) -> PerAxis<(u64, i64)> {
     let mut runs = PerAxis::<(u64, i64)>::new();
     for (extent, stride) in dims.into_iter().filter(|dim| dim.0 != 1) {
         match runs.last_mut() {

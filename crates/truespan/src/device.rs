@@ -2,10 +2,11 @@
 
 use std::fmt;
 use std::str::FromStr;
-use std::sync::OnceLock;
+use std::sync::{OnceLock, PoisonError, RwLock};
 
 use truespan_core::{Backend, Error, Result, Stream, error};
 use truespan_cpu::Cpu;
+use truespan_cuda::{Gpu, Kernels};
 
 /// A family of devices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -39,7 +40,20 @@ impl Device {
 
     /// An NVIDIA GPU, or the reason why it cannot be used.
     pub fn cuda(ordinal: usize) -> Result<Self> {
-        Err(error!(Device, "cuda:{ordinal} is absent: this build has no CUDA back end"))
+        static OPEN: RwLock<Vec<Device>> = RwLock::new(Vec::new());
+        let find = |open: &[Self]| open.iter().copied().find(|device| device.ordinal == ordinal);
+        if let Some(device) = find(&OPEN.read().unwrap_or_else(PoisonError::into_inner)) {
+            return Ok(device);
+        }
+        let mut open = OPEN.write().unwrap_or_else(PoisonError::into_inner);
+        if let Some(device) = find(&open) {
+            return Ok(device);
+        }
+        let gpu = Gpu::open(ordinal, Kernels::Best);
+        let gpu = gpu.map_err(|cause| error!(Device, "cuda:{ordinal} is absent: {cause}"))?;
+        let device = Self::new(DeviceKind::Cuda, ordinal, Box::leak(Box::new(gpu)));
+        open.push(device);
+        Ok(device)
     }
 
     /// The first GPU if there is one, else the host.

@@ -50,6 +50,7 @@ pub use tensor::Tensor;
 pub use truespan_core::plan::Cuts;
 pub use truespan_core::problem::PadMode;
 pub use truespan_core::{DType, Error, ErrorKind, Findings, Index, OpaqueType, Result, Scalar, Stream};
+pub use truespan_cuda::add_library_root;
 
 /// Random numbers that depend only on a seed and each element's 64-bit index.
 pub mod random {

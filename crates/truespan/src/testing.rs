@@ -2,6 +2,7 @@
 
 use truespan_core::{DType, Layout, Result, Stream};
 use truespan_cpu::{Cpu, Isa};
+use truespan_cuda::{Gpu, Kernels};
 
 use crate::memory::Source;
 use crate::{Device, DeviceKind, Tensor};
@@ -17,7 +18,14 @@ pub fn variants() -> Result<Vec<Variant>> {
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     let on_cpu =
         |isa: Isa| Ok(Variant { name: format!("cpu-{isa}"), device: leak_cpu(Cpu::new(isa, threads)?) });
-    Isa::available().into_iter().map(on_cpu).collect()
+    let mut variants = Isa::available().into_iter().map(on_cpu).collect::<Result<Vec<_>>>()?;
+    if let Ok(device) = Device::cuda(0) {
+        variants.push(Variant { name: "cuda".into(), device });
+        let general = Box::leak(Box::new(Gpu::open(0, Kernels::General)?));
+        variants
+            .push(Variant { name: "cuda-general".into(), device: Device::new(DeviceKind::Cuda, 0, general) });
+    }
+    Ok(variants)
 }
 
 /// The host, with the named instruction set and a given number of threads.

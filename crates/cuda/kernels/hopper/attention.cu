@@ -1,0 +1,239 @@
+// Attention of halves on Hopper. A persistent block has one producer thread, which streams blocks of
+// KEYS keys and values through two rings, and CONSUMERS warpgroups, which each take 64 queries.
+//
+// The tensor cores are kept busy in two ways. A warpgroup issues the scores of one block together
+// with the weighted values of the block before, and does its softmax while the latter run. And the
+// warpgroups take turns to issue, so that one's softmax falls in another's products.
+//
+// Set by the host: T, DEPTH and VALUE_DEPTH (rounded up to 16 and 8), KEYS, CONSUMERS, STAGES, CLUSTER,
+// Q_IN_REGISTERS, CARRIES, THREADS, SHARED_BYTES.
+#include "attention_ends.cuh"
+
+struct Params : Heads {
+    // Queries are counted in tiles of a whole cluster.
+    u64 query_tiles, tiles;
+};
+CHECK_PARAMS(Params);
+
+constexpr int QUERIES = CONSUMERS * MMA_ROWS;
+constexpr int DEPTH_BOXES = (DEPTH + BOX_WIDTH - 1) / BOX_WIDTH, VALUE_BOXES = (VALUE_DEPTH + BOX_WIDTH - 1) / BOX_WIDTH;
+constexpr u32 QUERY_BOX_BYTES = QUERIES * LINE_BYTES, KEY_BOX_BYTES = KEYS * LINE_BYTES;
+
+struct Rings {
+    using Queries = Ring<1, DEPTH_BOXES * QUERY_BOX_BYTES, 1>;
+    using Keys = Ring<STAGES, DEPTH_BOXES * KEY_BOX_BYTES, CLUSTER>;
+    using Values = Ring<STAGES, VALUE_BOXES * KEY_BOX_BYTES, CLUSTER>;
+    static constexpr u32 DATA_BYTES = Queries::DATA_BYTES + Keys::DATA_BYTES + Values::DATA_BYTES;
+    Queries q;
+    Keys k;
+    Values v;
+
+    DEVICE Rings(u32 memory)
+        : q(memory, memory + DATA_BYTES),
+          k(q.stages + q.DATA_BYTES, q.barriers + q.BARRIER_BYTES),
+          v(k.stages + k.DATA_BYTES, k.barriers + k.BARRIER_BYTES) {}
+};
+static_assert(SWIZZLE_ALIGNMENT + Rings::DATA_BYTES + 16 * (1 + 2 * STAGES) <= SHARED_BYTES);
+
+// Tiles go head by head, so that the blocks running at one time share their keys in L2. Within a head
+// the last queries come first, as under a causal mask they take longest.
+struct Tile {
+    u32 item;
+    int first_query, blocks;
+
+    DEVICE Tile(const Params& p, u32 index) {
+        const u32 query_tiles = p.query_tiles;
+        const int first_of_cluster = (query_tiles - 1 - index % query_tiles) * CLUSTER * QUERIES;
+        item = index / query_tiles;
+        first_query = first_of_cluster + rank_in_cluster() * QUERIES;
+        blocks = divide_up(int(p.keys_open_before(first_of_cluster + CLUSTER * QUERIES)), KEYS);
+    }
+};
+
+// Every other round is dealt backwards, which evens out tiles of falling length.
+template <class Visit> DEVICE void for_each_tile(const Params& p, Visit visit) {
+    const u32 clusters = gridDim.x / CLUSTER;
+    for (u32 dealt = 0, own = blockIdx.x / CLUSTER; dealt + own < u32(p.tiles); dealt += clusters, own = clusters - 1 - own)
+        visit(Tile(p, dealt + own));
+}
+
+// Each block of the cluster loads its share of the keys' lines for all of them.
+template <int BOXES, class Stages> DEVICE void load_block(Stages& ring, const TensorMap& map, int block, Item item) {
+    const int first_line = rank_in_cluster() * (KEYS / CLUSTER);
+    ring.reserve();
+#pragma unroll
+    for (int box = 0; box < BOXES; ++box) {
+        const u32 to = ring.data() + box * KEY_BOX_BYTES + first_line * LINE_BYTES;
+        load_box<CLUSTER>(to, map, box * BOX_WIDTH, block * KEYS + first_line, item, ring.full());
+    }
+    ring.advance();
+}
+
+DEVICE void produce(const Params& p, const TensorMap& q, const TensorMap& k, const TensorMap& v, Rings rings) {
+    for_each_tile(p, [&](Tile tile) {
+        if (tile.blocks == 0) return;
+        const Item item(Coordinates<3>(tile.item, p.batch));
+        Item key_item = item;
+        key_item.inner = 0;
+        load_block<DEPTH_BOXES>(rings.k, k, 0, key_item);
+        rings.q.reserve();
+#pragma unroll
+        for (int box = 0; box < DEPTH_BOXES; ++box)
+            load_box(rings.q.data() + box * QUERY_BOX_BYTES, q, box * BOX_WIDTH, tile.first_query, item, rings.q.full());
+        rings.q.advance();
+        for (int block = 0; block < tile.blocks; ++block) {
+            if (block + 1 < tile.blocks) load_block<DEPTH_BOXES>(rings.k, k, block + 1, key_item);
+            load_block<VALUE_BOXES>(rings.v, v, block, key_item);
+        }
+    });
+}
+
+// The consumers' turns at the tensor cores, through named barriers 1 onwards.
+struct Turns {
+    int consumer;
+
+    DEVICE void wait() const {
+        if (CONSUMERS > 1 && !(X & 4)) asm volatile("bar.sync %0, %1;" ::"r"(1 + consumer), "n"(2 * WARPGROUP) : "memory");
+    }
+
+    DEVICE void pass() const {
+        const int next = consumer + 1 == CONSUMERS ? 0 : consumer + 1;
+        if (CONSUMERS > 1 && !(X & 4)) asm volatile("bar.arrive %0, %1;" ::"r"(1 + next), "n"(2 * WARPGROUP) : "memory");
+    }
+};
+
+// One warpgroup's queries, for the length of a tile.
+struct Queries {
+    u32 lines;
+    u32 fragments[Q_IN_REGISTERS ? DEPTH / MMA_TERMS : 1][4];
+
+    DEVICE Queries(Rings& rings, int consumer) : lines(rings.q.data() + consumer * MMA_ROWS * LINE_BYTES) {
+        rings.q.wait_until_full();
+        if (!Q_IN_REGISTERS) return;
+        const u32 own_lines = lines + threadIdx.x % WARPGROUP / 32 * 16 * LINE_BYTES;
+#pragma unroll
+        for (int i = 0; i < DEPTH / MMA_TERMS; ++i) load_fragment(own_lines + i / 4 * QUERY_BOX_BYTES, i % 4 * MMA_TERMS, fragments[i]);
+    }
+
+    DEVICE void issue_scores(const Rings& rings, float (&scores)[SCORES]) const {
+        const SharedOperand<false, QUERY_BOX_BYTES> q(lines);
+        const SharedOperand<false, KEY_BOX_BYTES> k(rings.k.data());
+        begin_products();
+#pragma unroll
+        for (int i = 0; i < DEPTH / MMA_TERMS; ++i) {
+            if (Q_IN_REGISTERS) Wgmma<KEYS>::from_registers<false>(scores, fragments[i], k.at(i), i > 0);
+            else Wgmma<KEYS>::from_shared<false, false>(scores, q.at(i), k.at(i), i > 0);
+        }
+        commit_products();
+    }
+};
+
+DEVICE void issue_values(const Rings& rings, u32 (&weights)[KEYS / MMA_TERMS][4], float (&sums)[SUMS]) {
+    const SharedOperand<true, KEY_BOX_BYTES> v(rings.v.data());
+    begin_products();
+#pragma unroll
+    for (int i = 0; i < KEYS / MMA_TERMS; ++i) Wgmma<VALUE_DEPTH>::from_registers<true>(sums, weights[i], v.at(i), true);
+    commit_products();
+}
+
+template <class Stages> DEVICE void finish_stage(Stages& ring) {
+    ring.release();
+    ring.advance();
+}
+
+DEVICE void attend(const Params& p, Rings& rings, Turns turns, int first_row, int blocks, Softmax& softmax, float (&sums)[SUMS]) {
+    // Keys before `open_to_all` need no mask in any of this warpgroup's rows.
+    const int diagonal = p.diagonal, keys = p.keys, open_to_all = min(first_row + diagonal + 1, keys);
+    float scores[SCORES];
+    u32 weights[KEYS / MMA_TERMS][4];
+    const auto weigh = [&](int block) {
+        pin(scores);
+        finish_stage(rings.k);
+        if ((block + 1) * KEYS > open_to_all) {
+            const auto open = [&](int row) { return min(first_row + row_of_sum(2 * row) + diagonal + 1, keys) - block * KEYS; };
+            Softmax::mask(scores, {open(0), open(1)});
+        }
+        softmax.weigh(scores);
+    };
+    const auto prepare_values = [&] {
+        round_weights(scores, weights);
+        softmax.rescale(sums);
+        pin(weights);
+        pin(sums);
+    };
+
+    const Queries queries(rings, turns.consumer);
+    rings.k.wait_until_full();
+    turns.wait();
+    queries.issue_scores(rings, scores);
+    turns.pass();
+    wait_for_products<0>();
+    if (Q_IN_REGISTERS) finish_stage(rings.q);
+    weigh(0);
+    prepare_values();
+    if (X & 1 && blocks > 1) rings.k.wait_until_full();
+    for (int block = 1; block < blocks; ++block) {
+        if (!(X & 1)) rings.k.wait_until_full();
+        if (X & 2) rings.v.wait_until_full();
+        turns.wait();
+        queries.issue_scores(rings, scores);
+        if (X & 8) turns.pass();
+        if (!(X & 2)) rings.v.wait_until_full();
+        issue_values(rings, weights, sums);
+        if (!(X & 8)) turns.pass();
+        wait_for_products<1>();
+        weigh(block);
+        pin(scores);
+        if (X & 1 && block + 1 < blocks) rings.k.wait_until_full();
+        wait_for_products<0>();
+        pin(sums);
+        finish_stage(rings.v);
+        prepare_values();
+    }
+    if (!Q_IN_REGISTERS) finish_stage(rings.q);
+    rings.v.wait_until_full();
+    issue_values(rings, weights, sums);
+    wait_for_products<0>();
+    pin(sums);
+    finish_stage(rings.v);
+}
+
+DEVICE void consume(const Params& p, Rings rings, int consumer) {
+    const Turns turns{consumer};
+    if (consumer == CONSUMERS - 1) turns.pass();
+    for_each_tile(p, [&](Tile tile) {
+        const int first_row = tile.first_query + consumer * MMA_ROWS;
+        const auto item = [&] { return Coordinates<3>(tile.item, p.batch); };
+        Softmax softmax{float(p.scale)};
+        float sums[SUMS] = {};
+        if (CARRIES && p.resumes) resume_rows(p, item(), first_row, softmax, sums);
+        if (tile.blocks > 0) attend(p, rings, turns, first_row, tile.blocks, softmax, sums);
+        if (CARRIES && !p.finishes) suspend_rows(p, item(), first_row, softmax, sums);
+        else finish_rows(p, item(), first_row, softmax, sums);
+    });
+    // Takes the turn that the last consumer passed on.
+    if (consumer == 0) turns.wait();
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTER)
+hopper_attention(const __grid_constant__ TensorMap q, const __grid_constant__ TensorMap k, const __grid_constant__ TensorMap v,
+                 const __grid_constant__ Params p) {
+    const Rings rings(aligned_shared_memory());
+    if (threadIdx.x == 0) {
+        rings.q.init(CONSUMERS * 4);
+        rings.k.init(CONSUMERS * 4);
+        rings.v.init(CONSUMERS * 4);
+    }
+    publish_barriers();
+
+    const int warpgroup = warpgroup_index();
+    if (warpgroup == 0) {
+        if (CONSUMERS > 1) give_registers<CONSUMERS == 2 ? 40 : 32>();
+        if (threadIdx.x == 0) produce(p, q, k, v, rings);
+    } else {
+        if (CONSUMERS > 1) take_registers<CONSUMERS == 2 ? 232 : 160>();
+        consume(p, rings, warpgroup - 1);
+    }
+    // A block must outlive the arrivals that its neighbours send it.
+    if (CLUSTER > 1) sync_cluster();
+}

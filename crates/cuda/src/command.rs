@@ -1,0 +1,142 @@
+//! What a launch asks of the device, as plain data.
+
+use smallvec::SmallVec;
+use truespan_core::plan::{Window, WindowDim};
+
+use crate::program::Program;
+use crate::tensor_map::TensorMap;
+
+/// One run of one CUDA kernel.
+pub(crate) struct Command {
+    pub program: Program,
+    pub blocks: u64,
+    pub threads: u64,
+    pub shared_bytes: u64,
+    /// The kernel's first arguments.
+    pub maps: Vec<TensorMap>,
+    /// Its last argument.
+    pub params: Params,
+    /// The address and length of bytes to clear before it runs.
+    pub clears: Option<(u64, u64)>,
+}
+
+impl Command {
+    pub fn new(program: Program, blocks: u64, threads: u64, params: Params) -> Self {
+        let program = program.with("THREADS", threads).with("PARAM_WORDS", params.0.len() as u64);
+        Self { program, blocks, threads, shared_bytes: 0, maps: Vec::new(), params, clears: None }
+    }
+
+    #[must_use]
+    pub fn with_shared(self, bytes: u64) -> Self {
+        Self { program: self.program.with("SHARED_BYTES", bytes), shared_bytes: bytes, ..self }
+    }
+}
+
+/// A kernel's `Params` struct, field by field. Every field is 64 bits wide, so there is no padding
+/// to get wrong, and the kernel checks the count when it compiles.
+#[derive(Clone, Default)]
+pub(crate) struct Params(SmallVec<[u64; 64]>);
+
+impl Params {
+    pub fn as_words(&self) -> &[u64] {
+        &self.0
+    }
+
+    pub fn words(&mut self, words: impl IntoIterator<Item = u64>) -> &mut Self {
+        self.0.extend(words);
+        self
+    }
+
+    pub fn signed(&mut self, words: impl IntoIterator<Item = i64>) -> &mut Self {
+        self.words(words.into_iter().map(i64::cast_unsigned))
+    }
+
+    /// A `Divisor` of `index.cuh` for each value, none of which is zero.
+    pub fn divisors(&mut self, values: impl IntoIterator<Item = u64>) -> &mut Self {
+        self.words(values.into_iter().flat_map(divisor))
+    }
+
+    /// A `Matrices` of `index.cuh`.
+    pub fn matrices(&mut self, matrices: &Matrices) -> &mut Self {
+        self.words([matrices.address]).signed(matrices.dims.map(|dim| dim.1))
+    }
+}
+
+/// With `shift = ceil(log2 value)` and `magic = ceil(2^(63 + shift) / value)`, any `n` below 2^63
+/// has the quotient `n * magic >> (63 + shift)`.
+fn divisor(value: u64) -> [u64; 3] {
+    let shift = value.next_power_of_two().ilog2();
+    [value, (1u128 << (63 + shift)).div_ceil(value.into()) as u64, shift.into()]
+}
+
+/// How many batch dims the matmul and attention kernels take.
+pub(crate) const BATCH_RANK: usize = 3;
+
+/// A window as a stack of matrices: three batch dims, rows and columns.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Matrices {
+    pub address: u64,
+    /// Extents and strides. A dim of length 1 has stride 0.
+    pub dims: [(u64, i64); BATCH_RANK + 2],
+}
+
+impl Matrices {
+    pub const ROWS: usize = BATCH_RANK;
+    pub const COLUMNS: usize = BATCH_RANK + 1;
+
+    /// From the last five of `dims`. Any before them must have length 1.
+    pub fn new(address: u64, dims: impl DoubleEndedIterator<Item = (u64, i64)>) -> Self {
+        let mut own = [(1, 0); BATCH_RANK + 2];
+        own.iter_mut().rev().zip(dims.rev()).for_each(|(own, dim)| *own = dim);
+        Self { address, dims: own }
+    }
+
+    pub fn batch(&self) -> [u64; BATCH_RANK] {
+        std::array::from_fn(|dim| self.dims[dim].0)
+    }
+
+    /// Whether dim `unit` lies in runs that all start on a multiple of `alignment` bytes.
+    pub fn has_aligned_runs(&self, unit: usize, size: u64, alignment: u64) -> bool {
+        let aligned = |(at, &(extent, stride)): (usize, &(u64, i64))| match at == unit {
+            true => stride == 1 || extent == 1,
+            false => (stride.unsigned_abs() * size).is_multiple_of(alignment),
+        };
+        self.address.is_multiple_of(alignment) && self.dims.iter().enumerate().all(aligned)
+    }
+}
+
+/// A window's extents and strides, with stride 0 where the extent is 1.
+pub(crate) fn dims_of(
+    window: &Window,
+) -> impl DoubleEndedIterator<Item = (u64, i64)> + ExactSizeIterator + Clone + '_ {
+    window
+        .dims()
+        .iter()
+        .map(|&WindowDim { extent, stride, .. }| (extent, if extent == 1 { 0 } else { stride }))
+}
+
+/// A carry's dims, with strides in units of `unit` bytes.
+pub(crate) fn carry_dims(carry: &Window, unit: u64) -> impl DoubleEndedIterator<Item = (u64, i64)> + '_ {
+    dims_of(carry)
+        .take(carry.dims().len() - 1)
+        .map(move |(extent, stride)| (extent, stride / unit.cast_signed()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::divisor;
+
+    #[test]
+    fn divisors_are_exact_up_to_2_to_the_63() {
+        let edges = |bits: u32| [(1u64 << bits) - 1, 1 << bits, (1 << bits) + 1, 3 << bits >> 1];
+        let values: Vec<u64> = (1..63).flat_map(edges).chain([7, 12347, u64::MAX >> 1]).collect();
+        for &value in &values {
+            let [_, magic, shift] = divisor(value);
+            let last_multiple = (u64::MAX >> 1) / value * value;
+            for &n in values.iter().chain(&[0, last_multiple, last_multiple - 1]) {
+                let high = ((u128::from(n << 1) * u128::from(magic)) >> 64) as u64;
+                assert_eq!(high >> shift, n / value, "{n} / {value}");
+            }
+        }
+    }
+}
