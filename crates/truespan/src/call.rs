@@ -141,6 +141,7 @@ impl Site<'_> {
     }
 
     fn validate_out(&self, op: &dyn Definition, out: &Tensor, output: &Output) -> Result<()> {
+        ensure!(op.takes_out(), Shape, "this op takes no out; call it without one");
         let (shape, dtype) = (output.layout.shape(), output.dtype);
         ensure!(out.shape() == shape, Shape, "out has shape {:?} but the result has {shape:?}", out.shape());
         ensure!(

@@ -56,13 +56,16 @@ impl Definition for Check {
 
     fn lower(&self, inputs: &[View<'_>], out: View<'_>) -> Result<Work> {
         let View { layout, dtype } = inputs[0];
-        ensure!(out.layout.is_contiguous() && out.layout.offset() == 0, Shape, "check takes no out");
         if layout.is_empty() {
             return Ok(Work::generating(map::fill(out, 0)));
         }
         // A broadcast's elements are read once, and counted as often as they repeat.
         let once = View { layout: &layout.without_repeats()?, dtype };
         Ok(Work { problem: reduce::check(once, Bounds::new(dtype, self.min, self.max)?)?, reads: 0..1 })
+    }
+
+    fn takes_out(&self) -> bool {
+        false
     }
 
     fn conclude(&self, inputs: &[&Tensor], out: Tensor, stream: Stream) -> Result<Tensor> {

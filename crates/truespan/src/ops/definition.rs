@@ -18,6 +18,11 @@ pub trait Definition {
     /// not empty.
     fn lower(&self, inputs: &[View<'_>], out: View<'_>) -> Result<Work>;
 
+    /// Whether the caller may give the output's memory.
+    fn takes_out(&self) -> bool {
+        true
+    }
+
     /// Whether `out` may be exactly an input.
     fn is_elementwise(&self) -> bool {
         false
