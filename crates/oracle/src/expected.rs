@@ -28,7 +28,8 @@ impl Expected {
         }
         match self.format.cast(self.value) {
             Value::Float(rounded) if rounded.is_nan() => real.is_nan(),
-            rounded => rounded == seen,
+            Value::Float(rounded) => rounded.to_bits() == real.to_bits(),
+            whole => whole == seen,
         }
     }
 }

@@ -11,14 +11,17 @@ pub enum Value {
 
 impl Value {
     /// The nearest f64.
+    #[inline]
     pub fn real(self) -> f64 {
         match self {
-            Self::Int(value) => value as f64,
+            // Without the barrier, the compiler pays for this slow conversion on floats too.
+            Self::Int(value) => std::hint::black_box(value) as f64,
             Self::Float(value) => value,
         }
     }
 
     /// The value without its fraction.
+    #[inline]
     pub fn whole(self) -> i128 {
         match self {
             Self::Int(value) => value,
@@ -79,6 +82,7 @@ impl Format {
     }
 
     /// Bytes in one element.
+    #[inline]
     pub fn size(self) -> usize {
         match self {
             Self::Bool => 1,
@@ -103,16 +107,19 @@ impl Format {
     }
 
     /// The element whose little-endian bytes start `bytes`.
+    #[inline]
     pub fn read(self, bytes: &[u8]) -> Value {
         self.decode(bytes[..self.size()].iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte)))
     }
 
     /// The element with these bits.
+    #[inline]
     pub fn decode(self, bits: u64) -> Value {
         match self {
             Self::Bool => Value::Int((bits != 0).into()),
             Self::Unsigned(_) | Self::Signed(_) => self.cast(Value::Int(bits.into())),
             Self::F64 => Value::Float(f64::from_bits(bits)),
+            Self::F32 => Value::Float(f32::from_bits(bits as u32).into()),
             Self::Float { exponent, fraction } => {
                 let (top, low) = ((1 << exponent) - 1, bits & ((1 << fraction) - 1));
                 let field = (bits >> fraction) as i32 & top;

@@ -23,14 +23,15 @@ pub(crate) struct Sum {
 }
 
 impl Sum {
+    #[inline]
     pub fn add(&mut self, term: f64) {
         let total = self.total + term;
         let taken = total - self.total;
         self.lost += (self.total - (total - taken)) + (term - taken);
         self.total = total;
         self.magnitude += term.abs();
-        self.lowest = self.lowest.min(total);
-        self.highest = self.highest.max(total);
+        self.lowest = if total < self.lowest { total } else { self.lowest };
+        self.highest = if total > self.highest { total } else { self.highest };
         self.terms += 1.0;
     }
 

@@ -1,0 +1,271 @@
+//! Dense tensors past 2^31 and 2^32 elements, and huge broadcasts, with every element checked.
+//!
+//! Their contents follow a hash of the 64-bit index: a constant, or a period that divides 2^32,
+//! would hide a wrap.
+
+use truespan::{DType, Device, ErrorKind, Limits, PadMode, Tensor, f16};
+use truespan_oracle::{self as oracle, Format, Value};
+
+use crate::harness::{Array, Data, Module, Stage, Stop, Subject, Target, Verdict, hash, refusal, upload};
+use crate::table::{Giant, Options, Row, rows};
+use crate::{require, require_eq, tests};
+
+/// One past what 32 bits count, and then a ragged tail.
+const LONG: u64 = (1 << 32) + 4099;
+const MOST_SCRATCH: u64 = 256_000_000;
+
+pub fn giants(module: &mut Module<'_>) {
+    for row in rows() {
+        for (index, giant) in row.giants.iter().enumerate() {
+            let name = format!("{}_{}_{}_past_2e{}", row.name, giant.name, giant.dtype, giant.bits);
+            module.test(&name, move |target| of_items(target, row, giant, false));
+            if index == 0 {
+                module
+                    .test(format_args!("{name}_broadcast"), move |target| of_items(target, row, giant, true));
+            }
+        }
+    }
+    tests!(module; founding_pad, one_value_everywhere, long_row_padded, transpose, normal, check, long_sum);
+    tests!(module; transposed_matvec, attention_scratch, conv_scratch);
+    if !module.target.is_host() {
+        tests!(module; transfer_of_4_gib);
+    }
+}
+
+/// A byte that every bit of `index` has a part in. It is cheaper than [`hash`].
+fn byte_at(index: u64) -> u8 {
+    (index.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as u8
+}
+
+fn bytes_from(first: u64, bytes: &mut [u8]) {
+    (first..).zip(bytes).for_each(|(index, byte)| *byte = byte_at(index));
+}
+
+/// Each item is one of the case's, chosen by its index, and must give that item's bits. The
+/// case's own results are held against the oracle.
+fn of_items(target: &Target, row: &Row, giant: &Giant, broadcast: bool) -> Verdict {
+    let (subject, items) = (Subject::new(target, row, &giant.case, giant.dtype), giant.case.items[0]);
+    let results = subject.verify(&subject.plain())?.result;
+    let kinds = results.shape[items.axis];
+    let repeated = || items.inputs.iter().map(|&input| &subject.inputs[input]);
+    let largest = repeated().chain([&results]).map(|array| array.count() / kinds).max().unwrap_or(1);
+    let count = (1 << giant.bits) / largest + 3;
+    let stored = repeated().filter(|_| !broadcast).chain([&results]);
+    let stage = Stage::new(target, stored.map(|array| array.bytes.len() as u64 / kinds * count).sum())?;
+
+    let shape_of =
+        |array: &Array| [&array.shape[..items.axis], &[count], &array.shape[items.axis + 1..]].concat();
+    let drawn_from = |array: &Array, first: u64, bytes: &mut [u8]| {
+        let length = array.bytes.len() / kinds as usize;
+        for (index, item) in (first..).zip(bytes.chunks_mut(length)) {
+            let kind = if broadcast { 0 } else { hash(0, index) % kinds };
+            item.copy_from_slice(&array.bytes[kind as usize * length..][..length]);
+        }
+    };
+    let mut views: Vec<Tensor> =
+        subject.place(&subject.plain())?.into_iter().map(|input| input.view).collect();
+    for (&input, array) in items.inputs.iter().zip(repeated()) {
+        views[input] = if broadcast {
+            views[input].narrow(items.axis, 0, 1)?.broadcast_to(&shape_of(array))?
+        } else {
+            stage.filled(&shape_of(array), array.dtype, count, |first, bytes| {
+                drawn_from(array, first, bytes)
+            })?
+        };
+    }
+    let out = stage.poisoned(&shape_of(&results), results.dtype)?;
+    let options = Options { out: Some(&out), ..Options::new(target.device, Limits::NONE) };
+    let call = giant.case.op.call(&views, giant.dtype, options);
+    let plan = call.explain()?;
+    require!(plan.scratch_bytes < MOST_SCRATCH, "too much scratch: {plan}");
+    call.run()?;
+    stage
+        .compare(&out, count, |first, bytes| drawn_from(&results, first, bytes))
+        .map_err(|stop| stop.during(plan))
+}
+
+/// The span passes 2^31 though the count of the input does not.
+fn founding_pad(target: &Target) -> Verdict {
+    let rows = (1 << 27) + 1;
+    let stage = Stage::new(target, 16 * rows)?;
+    let x = Tensor::from_slice(&[1u8, 2, 3], &[1, 3])?.to_device(target.device)?.broadcast_to(&[rows, 3])?;
+    let out = stage.poisoned(&[rows, 16], DType::U8)?;
+    truespan::pad(&x, &[(0, 0), (0, 13)]).on(target.device).out(&out).run()?;
+    let row = 0x03_02_01u128.to_le_bytes();
+    stage.compare(&out, rows, |_, bytes| {
+        bytes.chunks_exact_mut(16).for_each(|bytes| bytes.copy_from_slice(&row))
+    })
+}
+
+fn one_value_everywhere(target: &Target) -> Verdict {
+    let stage = Stage::new(target, LONG)?;
+    let out = truespan::full(&[LONG], 7, DType::U8).on(target.device).run()?;
+    stage.compare(&out, LONG, |_, bytes| bytes.fill(7))?;
+    let two = Tensor::from_slice(&[2i32], &[1])?.to_device(target.device)?.broadcast_to(&[LONG])?;
+    truespan::copy(&two).dtype(DType::U8).on(target.device).out(&out).run()?;
+    stage.compare(&out, LONG, |_, bytes| bytes.fill(2))
+}
+
+/// The mirror image of a row past 2^31 takes the output past 2^32.
+fn long_row_padded(target: &Target) -> Verdict {
+    let length = LONG / 2;
+    let stage = Stage::new(target, 3 * length)?;
+    let x = stage.filled(&[length], DType::U8, length, bytes_from)?;
+    let out = stage.poisoned(&[2 * length], DType::U8)?;
+    truespan::pad(&x, &[(length, 0)]).mode(PadMode::Symmetric).on(target.device).out(&out).run()?;
+    let (mirrored, itself) = (out.narrow(0, 0, length)?, out.narrow(0, length, length)?);
+    stage.compare(&itself, length, bytes_from)?;
+    stage.compare(&mirrored, length, |first, bytes| {
+        (first..).zip(bytes).for_each(|(index, byte)| *byte = byte_at(length - 1 - index));
+    })
+}
+
+fn transpose(target: &Target) -> Verdict {
+    let (rows, columns) = (65_539, 65_543);
+    let stage = Stage::new(target, 2 * rows * columns)?;
+    let x = stage.filled(&[rows, columns], DType::U8, rows * columns, bytes_from)?;
+    let out = stage.poisoned(&[columns, rows], DType::U8)?;
+    truespan::copy(&x.transpose(&[1, 0])?).on(target.device).out(&out).run()?;
+    stage.compare(&out, columns, |first, bytes| {
+        for (column, line) in (first..).zip(bytes.chunks_mut(rows as usize)) {
+            (0..).zip(line).for_each(|(row, byte)| *byte = byte_at(row * columns + column));
+        }
+    })
+}
+
+/// Each stretch must have the bits of a short call at its offset, and the oracle's value at its ends.
+fn normal(target: &Target) -> Verdict {
+    let stage = Stage::new(target, 2 * LONG)?;
+    let from = |offset, count| {
+        truespan::random::normal(&[count], 9).offset(offset).dtype(DType::F16).on(target.device)
+    };
+    let out = stage.poisoned(&[LONG], DType::F16)?;
+    from(0, LONG).out(&out).run()?;
+    stage.in_stretches(LONG, 2, |first, count| {
+        let seen = out.narrow(0, first, count)?.to_bytes()?;
+        require!(seen == from(first, count).run()?.to_bytes()?, "the {count} values from {first} differ");
+        for at in [0, count - 1] {
+            let (expected, seen) =
+                (oracle::normal(9, first + at, Format::F16), Format::F16.read(&seen[2 * at as usize..]));
+            require!(expected.admits(seen), "at {}: expected {expected}, saw {seen}", first + at);
+        }
+        Ok(())
+    })
+}
+
+/// One bad value on each side of each boundary, and then more than 32 bits can count.
+fn check(target: &Target) -> Verdict {
+    let _stage = Stage::new(target, 2 * LONG)?;
+    let x = truespan::full(&[LONG], 1, DType::F16).on(target.device).run()?;
+    truespan::check(&x).max(1).on(target.device).run()?;
+    let all = refusal(truespan::check(&x).max(0).on(target.device).run(), ErrorKind::BadTensor)?;
+    require_eq!(all.findings().map(|found| found.out_of_range), Some(LONG));
+    for (count, at) in (1..).zip([LONG - 1, 1 << 32, (1 << 32) - 1, 1 << 31, (1 << 31) - 1]) {
+        upload(&f16::NAN.to_le_bytes(), &x.narrow(0, at, 1)?)?;
+        let bad = refusal(truespan::check(&x).on(target.device).run(), ErrorKind::BadTensor)?;
+        require_eq!(bad.findings().map(|found| (found.nan, found.index.clone())), Some((count, vec![at])));
+    }
+    Ok(())
+}
+
+/// A count in 32 bits would stop at 2^20.
+fn long_sum(target: &Target) -> Verdict {
+    let _stage = Stage::new(target, 0)?;
+    let (runs, run) = (1 + (1 << 12), 1 << 20);
+    let one = truespan::full(&[1], 1, DType::F32).on(target.device).run()?.broadcast_to(&[runs * run])?;
+    require_eq!(
+        truespan::matmul(&one, &one).on(target.device).run()?.to_vec::<f32>()?,
+        [(runs * run) as f32]
+    );
+    Ok(())
+}
+
+/// The summed axis is the one whose offsets pass 2^32. Only every 97th row counts, so that the
+/// exact sums are cheap to know, and f16 holds them.
+fn transposed_matvec(target: &Target) -> Verdict {
+    let (rows, columns) = (97 * 1000 + 1, 44_296);
+    let stage = Stage::new(target, 2 * rows * columns)?;
+    let bit = |index: u64| byte_at(index) >> 7;
+    let ones_where = |is_one: bool| if is_one { f16::ONE } else { f16::ZERO }.to_le_bytes();
+    let a = stage.filled(&[rows, columns], DType::F16, rows * columns, |first, bytes| {
+        (first..)
+            .zip(bytes.as_chunks_mut().0)
+            .for_each(|(index, bytes)| *bytes = ones_where(bit(index) == 1));
+    })?;
+    let v =
+        Array::from_values(&[rows], DType::F16, |row| f64::from(row.is_multiple_of(97))).on(target.device)?;
+    let out = truespan::matmul(&v, &a).on(target.device).run()?;
+    stage.compare(&out, columns, |first, bytes| {
+        for (column, bytes) in (first..).zip(bytes.as_chunks_mut().0) {
+            let sum: u16 = (0..rows).step_by(97).map(|row| u16::from(bit(row * columns + column))).sum();
+            *bytes = f16::from_f32(sum.into()).to_le_bytes();
+        }
+    })
+}
+
+/// The scores would be 2^32 values.
+fn attention_scratch(target: &Target) -> Verdict {
+    let (_stage, length) = (Stage::new(target, 0)?, 65_536);
+    let arrays = [1, 2, 3].map(|seed| Array::random(&[1, 1, length, 72], DType::BF16, Data::Tame, seed));
+    let [q, k, v] = arrays.each_ref().map(|array| array.on(target.device));
+    let (q, k, v) = (q?, k?, v?);
+    let call = truespan::attention(&q, &k, &v).scale(1.0).on(target.device);
+    require!(call.explain()?.scratch_bytes < MOST_SCRATCH, "too much scratch: {}", call.explain()?);
+    let out = Array::new(q.shape(), DType::BF16, call.run()?.to_bytes()?);
+    let attention = oracle::Attention { scale: Some(1.0), ..Default::default() };
+    for query in [0, 32_767, 32_768, length - 1] {
+        let row = attention.row([&arrays[0], &arrays[1], &arrays[2]], Format::BF16, &[0, 0, query]);
+        for (at, expected) in (query * 72..).zip(row) {
+            require!(
+                expected.admits(out.value(at)),
+                "row {query}: expected {expected}, saw {}",
+                out.value(at)
+            );
+        }
+    }
+    Ok(())
+}
+
+/// The unfolded input would be 27 times 4.3 GB.
+fn conv_scratch(target: &Target) -> Verdict {
+    let shape = [1, 256, 5, 1296, 1296];
+    let count = shape.iter().product();
+    let stage = Stage::new(target, 2 * count)?;
+    // A sign and five bits of fraction, from 0.5 to 1.
+    let bits =
+        |index| 0x3800 | (u16::from(byte_at(index)) << 8 & 0x8000) | (u16::from(byte_at(index)) << 3 & 0x3e0);
+    let x = stage.filled(&shape, DType::F16, count, |first, bytes| {
+        (first..).zip(bytes.as_chunks_mut().0).for_each(|(index, bytes)| *bytes = bits(index).to_le_bytes());
+    })?;
+    let weights = Array::random(&[1, 256, 3, 3, 3], DType::F16, Data::Tame, 1);
+    let w = weights.on(target.device)?;
+    let call = truespan::conv(&x, &w, None).on(target.device);
+    require!(call.explain()?.scratch_bytes < MOST_SCRATCH, "too much scratch: {}", call.explain()?);
+    let out = Array::new(&[1, 1, 3, 1294, 1294], DType::F16, call.run()?.to_bytes()?);
+    let input = oracle::from_fn(&shape, |at| -> Value {
+        Format::F16
+            .decode(bits(at.iter().zip(shape).fold(0, |index, (at, extent)| index * extent + at)).into())
+    });
+    let conv = oracle::Conv { stride: vec![1; 3], before: vec![0; 3], channels_last: false };
+    for position in (0..500).map(|at| hash(0, at) % out.count()).chain([0, out.count() - 1]) {
+        let at = oracle::coordinates(&out.shape, position);
+        let (expected, seen) = (conv.element(&input, &weights, None, Format::F16, &at), out.value(position));
+        require!(expected.admits(seen), "at {at:?}: expected {expected}, saw {seen}");
+    }
+    Ok(())
+}
+
+fn transfer_of_4_gib(target: &Target) -> Verdict {
+    let length = (1 << 32) + 16;
+    let stage = Stage::new(target, length)?;
+    let host = Device::cpu()?;
+    if host.free_memory() < 2 * length {
+        return Err(Stop::Skipped("the host cannot hold 4.3 GB".into()));
+    }
+    let sent = truespan::full(&[length], 0, DType::U8).on(host).run()?;
+    stage.fill(&sent, length, bytes_from)?;
+    let there = sent.to_device(target.device)?;
+    truespan::full(&[length], 0, DType::U8).out(&sent).run()?;
+    truespan::ops::asarray(&there, host).out(&sent).run()?;
+    stage.compare(&sent, length, bytes_from)
+}

@@ -1,0 +1,126 @@
+//! What the tests are built from: targets, data, arrangements in memory, and the judge.
+
+mod arena;
+mod arrangement;
+mod array;
+mod judge;
+mod placed;
+mod stage;
+mod subject;
+mod target;
+
+use std::fmt::Display;
+
+pub use arena::Arena;
+pub use arrangement::Arrangement;
+pub use array::{Array, Data, format_of, hash};
+use libtest_mimic::{Completion, Trial};
+pub use placed::{Placed, retyped, upload};
+pub use stage::Stage;
+pub use subject::{Outcome, Setup, Subject};
+pub use target::{Target, absent_targets, targets};
+use truespan::{DType, Error, ErrorKind};
+
+use crate::table::{Row, rows};
+
+/// Why a test did not pass.
+pub enum Stop {
+    Failed(String),
+    Skipped(String),
+}
+
+pub type Verdict<T = ()> = Result<T, Stop>;
+
+impl Stop {
+    /// Says what was being tried.
+    pub fn during(self, attempt: impl Display) -> Self {
+        match self {
+            Self::Failed(cause) => Self::Failed(format!("{cause}\n  in {attempt}")),
+            skipped => skipped,
+        }
+    }
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failed(format!("{:?}: {error}", error.kind()))
+    }
+}
+
+/// Fails the test unless the condition holds.
+#[macro_export]
+macro_rules! require {
+    ($condition:expr, $($message:tt)+) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::harness::Stop::Failed(format!($($message)+)));
+        }
+    };
+}
+
+/// Fails the test unless the two values are equal.
+#[macro_export]
+macro_rules! require_eq {
+    ($seen:expr, $expected:expr) => {
+        match (&$seen, &$expected) {
+            (seen, expected) => {
+                let (what, line) = (stringify!($seen), line!());
+                $crate::require!(
+                    seen == expected,
+                    "{what} at line {line}: expected {expected:?}, saw {seen:?}"
+                );
+            }
+        }
+    };
+}
+
+/// The error of a call that has to fail with `kind`.
+#[track_caller]
+pub fn refusal<T>(outcome: truespan::Result<T>, kind: ErrorKind) -> Verdict<Error> {
+    let place = std::panic::Location::caller();
+    match outcome {
+        Err(error) if error.kind() == kind => Ok(error),
+        Err(error) => Err(Stop::from(error).during(format_args!("{place}, which expects {kind:?}"))),
+        Ok(_) => Err(Stop::Failed(format!("the call at {place} succeeded; it should fail with {kind:?}"))),
+    }
+}
+
+/// Collects the tests of one module for one target.
+pub struct Module<'a> {
+    pub target: &'static Target,
+    pub name: &'static str,
+    pub trials: &'a mut Vec<Trial>,
+}
+
+impl Module<'_> {
+    pub fn test(&mut self, name: impl Display, test: impl FnOnce(&Target) -> Verdict + Send + 'static) {
+        let target = self.target;
+        let run = move || match test(target) {
+            Ok(()) => Ok(Completion::Completed),
+            Err(Stop::Skipped(reason)) => Ok(Completion::ignored_with(reason)),
+            Err(Stop::Failed(cause)) => Err(cause.into()),
+        };
+        self.trials.push(Trial::ignorable_test(format!("{}::{}::{name}", target.name, self.name), run));
+    }
+
+    /// A test for each dtype of each row of the table that it `applies` to.
+    pub fn for_each_row(&mut self, suffix: &str, applies: fn(&Row) -> bool, test: RowTest) {
+        for row in rows().iter().filter(|row| applies(row)) {
+            for &dtype in &row.dtypes {
+                self.test(format_args!("{}_{dtype}{suffix}", row.name), move |target| {
+                    test(target, row, dtype)
+                });
+            }
+        }
+    }
+}
+
+type RowTest = fn(&Target, &Row, DType) -> Verdict;
+
+/// Adds functions as tests under their own names.
+#[macro_export]
+macro_rules! tests {
+    ($module:expr; $($test:ident),+ $(,)?) => {
+        $($module.test(stringify!($test), $test);)+
+    };
+}

@@ -1,0 +1,132 @@
+//! The back ends under test, and sharing their memory among tests.
+
+use std::sync::{Condvar, LazyLock, Mutex, PoisonError};
+
+use truespan::testing::{self, Variant};
+use truespan::{DType, Device, DeviceKind, RawView, Result, Tensor};
+
+use super::{Stop, Verdict};
+use crate::require;
+
+/// Every set of kernels that there is. Those that this machine cannot run are named as skipped.
+const KNOWN: [&str; 7] =
+    ["cpu-avx512bf16", "cpu-avx512", "cpu-avx2", "cpu-neon", "cpu-portable", "cuda", "cuda-general"];
+const OTHER_THREAD_COUNTS: [usize; 3] = [1, 3, 7];
+
+/// A device that is forced to one set of kernels.
+pub struct Target {
+    pub name: String,
+    pub device: Device,
+    /// Whether it is the best of its back end, which alone runs the costliest tests.
+    pub leads: bool,
+    /// The same kernels on other numbers of threads.
+    pub rethreaded: Vec<Device>,
+    /// The bytes that tests may hold at once.
+    budget: u64,
+}
+
+pub fn targets() -> Result<Vec<Target>> {
+    let mut targets = Vec::<Target>::new();
+    for Variant { name, device } in testing::variants()? {
+        let with_threads = |isa| OTHER_THREAD_COUNTS.map(|threads| testing::cpu_with_threads(isa, threads));
+        targets.push(Target {
+            rethreaded: name
+                .strip_prefix("cpu-")
+                .into_iter()
+                .flat_map(with_threads)
+                .collect::<Result<_>>()?,
+            leads: targets.iter().all(|earlier| earlier.device != device),
+            budget: device.free_memory() / 10 * if device.kind() == DeviceKind::Cpu { 7 } else { 9 },
+            name,
+            device,
+        });
+    }
+    Ok(targets)
+}
+
+/// The name of each target that is not among `present`, and the reason.
+pub fn absent_targets(present: &[Target]) -> Vec<(&'static str, String)> {
+    let reason = |name: &str| match name.starts_with("cuda").then(|| Device::cuda(0)) {
+        Some(Err(cause)) => cause.to_string(),
+        _ => "this machine cannot run these kernels".to_owned(),
+    };
+    let absent = KNOWN.into_iter().filter(|name| present.iter().all(|target| target.name != *name));
+    absent.map(|name| (name, reason(name))).collect()
+}
+
+/// Bytes that running tests hold on the host and on the GPU.
+static HELD: LazyLock<[(Mutex<u64>, Condvar); 2]> = LazyLock::new(Default::default);
+
+/// A share of a device's memory, given back when dropped.
+pub struct Reservation {
+    held: &'static (Mutex<u64>, Condvar),
+    bytes: u64,
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        *self.held.0.lock().unwrap_or_else(PoisonError::into_inner) -= self.bytes;
+        self.held.1.notify_all();
+    }
+}
+
+impl Target {
+    pub fn is_host(&self) -> bool {
+        self.device.kind() == DeviceKind::Cpu
+    }
+
+    /// Waits until other tests leave `bytes` free. Skips the test if they never could.
+    pub fn reserve(&self, bytes: u64) -> Verdict<Reservation> {
+        if bytes > self.budget {
+            let [needed, budget] = [bytes, self.budget].map(|bytes| bytes as f64 / 1e9);
+            return Err(Stop::Skipped(format!("needs {needed:.1} GB, and {budget:.1} GB may be used")));
+        }
+        let held = &HELD[usize::from(!self.is_host())];
+        let total = held.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let room = held.1.wait_while(total, |total| *total + bytes > self.budget);
+        *room.unwrap_or_else(PoisonError::into_inner) += bytes;
+        Ok(Reservation { held, bytes })
+    }
+
+    /// Bytes on the device of which a test touches few. On the host, the others cost nothing.
+    pub fn huge_parent(&self, bytes: u64) -> Verdict<(Tensor, Reservation)> {
+        if !self.is_host() {
+            let reservation = self.reserve(bytes)?;
+            return Ok((testing::untouched(&[bytes], DType::U8, self.device)?, reservation));
+        }
+        let pages = Pages::new(bytes as usize)?;
+        let (address, device) = (pages.address as u64, self.device);
+        let view =
+            RawView { address, dtype: DType::U8, shape: &[bytes], strides: &[1], device, writable: true };
+        // SAFETY: the pages are mapped for as long as their owner lives, and only the tensor uses them.
+        Ok((unsafe { Tensor::from_raw(view, pages) }?, self.reserve(0)?))
+    }
+}
+
+/// Address space that is not counted against the machine's memory.
+struct Pages {
+    address: usize,
+    bytes: usize,
+}
+
+impl Pages {
+    fn new(bytes: usize) -> Verdict<Self> {
+        let kind = libc::MAP_PRIVATE | libc::MAP_ANON | libc::MAP_NORESERVE;
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: a new anonymous mapping, at an address of the system's choice.
+        let address = unsafe { libc::mmap(std::ptr::null_mut(), bytes, access, kind, -1, 0) };
+        if address == libc::MAP_FAILED {
+            let cause = std::io::Error::last_os_error();
+            require!(cause.raw_os_error() == Some(libc::ENOMEM), "cannot map {bytes} bytes: {cause}");
+            return Err(Stop::Skipped(format!("the system refuses {bytes} bytes of address space")));
+        }
+        Ok(Self { address: address as usize, bytes })
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        // SAFETY: `new` mapped this range, and its last user is gone.
+        unsafe { libc::munmap(self.address as *mut _, self.bytes) };
+    }
+}

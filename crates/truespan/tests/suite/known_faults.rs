@@ -1,0 +1,217 @@
+//! Small inputs for the kinds of fault that other libraries have had, each with its right value.
+
+use truespan::{Causal, DType, ErrorKind, Index, PadMode, Scalar, Tensor, f16};
+use truespan_oracle::{Value, coordinates};
+
+use crate::harness::{Array, Module, Subject, Target, Verdict, refusal, retyped, upload};
+use crate::table::rows;
+use crate::{require, require_eq, tests};
+
+pub fn known_faults(module: &mut Module<'_>) {
+    tests!(module;
+        row_stride_of_2e30,
+        write_at_stride_2e31,
+        columns_of_a_huge_parent,
+        reflect_pad_with_batch_stride_2e30,
+        sums_of_ones_do_not_stall,
+        attention_weights_sum_to_one,
+        row_with_no_open_key,
+        random_counter_has_64_bits,
+        check_finds_one_bad_value_anywhere,
+        check_counts_a_huge_broadcast,
+        infinity_stays_in_its_own_sums,
+        founding_sizes_fit_the_scratch,
+    );
+}
+
+fn constant(target: &Target, shape: &[u64], value: impl Into<Scalar>, dtype: DType) -> Verdict<Tensor> {
+    Ok(truespan::full(&[], value, dtype).on(target.device).run()?.broadcast_to(shape)?)
+}
+
+fn reals(tensor: &Tensor) -> Verdict<Vec<f64>> {
+    let array = Array::new(tensor.shape(), tensor.dtype(), tensor.to_bytes()?);
+    Ok((0..array.count()).map(|at| array.value(at).real()).collect())
+}
+
+fn row_stride_of_2e30(target: &Target) -> Verdict {
+    let (parent, _reserved) = target.huge_parent((1 << 32) + 128)?;
+    let a = retyped(&parent, 0, DType::F16)?.as_strided(&[3, 64], &[1 << 30, 1], 0)?;
+    for row in 0..3 {
+        upload(&f16::from_f32(row as f32 + 1.0).to_le_bytes().repeat(64), &a.narrow(0, row, 1)?)?;
+    }
+    for columns in [1, 64] {
+        let ones = truespan::full(&[64, columns], 1, DType::F16).on(target.device).run()?;
+        let sums = reals(&truespan::matmul(&a, &ones).on(target.device).run()?)?;
+        require_eq!(sums, [64.0, 128.0, 192.0].map(|sum| vec![sum; columns as usize]).concat());
+    }
+    Ok(())
+}
+
+fn write_at_stride_2e31(target: &Target) -> Verdict {
+    let (parent, _reserved) = target.huge_parent((1 << 32) + 1)?;
+    let (values, view) = (Tensor::from_slice(&[1u8, 2, 3], &[3])?, parent.slice(&[Index::step(1 << 31)])?);
+    truespan::copy(&values).on(target.device).out(&view).run()?;
+    for (at, value) in [(0, 1), (1 << 31, 2), (1 << 32, 3)] {
+        require_eq!(parent.narrow(0, at, 1)?.to_bytes()?, [value]);
+    }
+    Ok(())
+}
+
+/// The count fits 20 bits, and the span needs 32.
+fn columns_of_a_huge_parent(target: &Target) -> Verdict {
+    let (parent, _reserved) = target.huge_parent(32_769 * 65_536)?;
+    let columns = parent.reshape(&[32_769, 65_536])?.narrow(1, 0, 16)?;
+    let values = Array::from_bits(columns.shape(), DType::U8, |at| at / 16 % 251);
+    truespan::copy(&values.on(target.device)?).on(target.device).out(&columns).run()?;
+    require_eq!(parent.narrow(0, 1 << 31, 16)?.to_bytes()?, [(32_768 % 251) as u8; 16]);
+    let call = truespan::copy(&columns).dtype(DType::I32).on(target.device);
+    require!(call.explain()?.window_bytes > 1 << 31, "the launch does not see the span: {}", call.explain()?);
+    let seen = Array::new(columns.shape(), DType::I32, call.run()?.to_bytes()?);
+    seen.require_bits_of(&Array::from_bits(columns.shape(), DType::I32, |at| at / 16 % 251), "the parent")
+}
+
+fn reflect_pad_with_batch_stride_2e30(target: &Target) -> Verdict {
+    let (parent, _reserved) = target.huge_parent((1 << 31) + 4)?;
+    let x = parent.as_strided(&[3, 1, 2, 2], &[1 << 30, 0, 2, 1], 0)?;
+    let image = |item: u8| [1, 2, 3, 4].map(|value| 10 * item + value);
+    (0..3).try_for_each(|item| upload(&image(item), &x.narrow(0, item.into(), 1)?))?;
+    let padded =
+        truespan::pad(&x, &[(0, 0), (0, 0), (1, 0), (0, 1)]).mode(PadMode::Reflect).on(target.device);
+    let expected = [0, 1, 2].map(image).map(|[a, b, c, d]| [c, d, c, a, b, a, c, d, c]);
+    require_eq!(padded.run()?.to_bytes()?, expected.concat());
+    Ok(())
+}
+
+/// A running sum of ones stops at 2^24 in f32, at 2048 in f16 and at 256 in bf16.
+fn sums_of_ones_do_not_stall(target: &Target) -> Verdict {
+    for (dtype, length, columns) in [
+        (DType::F32, 1 << 25, 3),
+        (DType::F32, 17 << 20, 9),
+        (DType::BF16, 17 << 20, 16),
+        (DType::F16, 1 << 15, 1),
+        (DType::F16, 1 << 15, 16),
+    ] {
+        let (a, b) =
+            (constant(target, &[length], 1, dtype)?, constant(target, &[length, columns], 1, dtype)?);
+        let sums = reals(&truespan::matmul(&a, &b).on(target.device).run()?)?;
+        require_eq!((dtype, sums), (dtype, vec![length as f64; columns as usize]));
+    }
+    Ok(())
+}
+
+fn attention_weights_sum_to_one(target: &Target) -> Verdict {
+    for dtype in [DType::F16, DType::BF16, DType::F32] {
+        for keys in [4096, 33_654] {
+            let dense =
+                |length, value| truespan::full(&[1, 1, length, 64], value, dtype).on(target.device).run();
+            let (q, k, v) = (dense(2, 0)?, dense(keys, 1)?, dense(keys, 32)?);
+            let seen = reals(&truespan::attention(&q, &k, &v).on(target.device).run()?)?;
+            // The reciprocal of the weights' sum is rounded, and so is its product.
+            let wrong = seen.iter().find(|value| (**value - 32.0).abs() > 32.0 * f64::from(f32::EPSILON));
+            require!(wrong.is_none(), "{dtype}, {keys} keys: expected 32, saw {wrong:?}");
+        }
+    }
+    Ok(())
+}
+
+fn row_with_no_open_key(target: &Target) -> Verdict {
+    let [q, kv] =
+        [3, 1].map(|length| truespan::full(&[1, 1, length, 64], 5, DType::F16).on(target.device).run());
+    let (q, kv) = (q?, kv?);
+    let out = truespan::attention(&q, &kv, &kv).causal(Causal::BottomRight).on(target.device).run()?;
+    require_eq!(reals(&out)?, [[0.0; 64], [0.0; 64], [5.0; 64]].concat());
+    Ok(())
+}
+
+fn random_counter_has_64_bits(target: &Target) -> Verdict {
+    let run = |seed, offset| {
+        reals(&truespan::random::normal(&[1024], seed).offset(offset).on(target.device).run()?)
+    };
+    let runs = [run(1, 0)?, run(1, 1 << 32)?, run(1, 1 << 34)?, run(1 + (1 << 32), 0)?];
+    for (at, values) in runs.iter().enumerate() {
+        let repeats = runs[..at].iter().any(|earlier| earlier.iter().zip(values).any(|(a, b)| a == b));
+        require!(!repeats, "run {at} repeats a value of an earlier one");
+    }
+    Ok(())
+}
+
+fn check_finds_one_bad_value_anywhere(target: &Target) -> Verdict {
+    let shape = [301, 1031];
+    let ends = (0..70).step_by(3).flat_map(|at| [at, 301 * 1031 - 1 - at]);
+    for &dtype in DType::NUMERIC {
+        let x = truespan::full(&shape, 0, dtype).on(target.device).run()?;
+        let flat = x.reshape(&[x.count()])?;
+        for position in ends.clone().chain([4095, 4096, 65_535, 65_536, 262_144]) {
+            let kind = if dtype.is_float() { position as usize % 3 } else { 2 };
+            let bad = Array::from_values(&[1], dtype, |_| [f64::NAN, f64::NEG_INFINITY, 1.0][kind]);
+            upload(&bad.bytes, &flat.narrow(0, position, 1)?)?;
+            let error = refusal(truespan::check(&x).max(0.5).on(target.device).run(), ErrorKind::BadTensor)?;
+            let found = error.findings().cloned().unwrap_or_default();
+            let expected = (std::array::from_fn(|at| u64::from(at == kind)), coordinates(&shape, position));
+            require_eq!(
+                (dtype, ([found.nan, found.infinite, found.out_of_range], found.index)),
+                (dtype, expected)
+            );
+            upload(&vec![0; bad.size()], &flat.narrow(0, position, 1)?)?;
+        }
+        truespan::check(&x).max(0.5).on(target.device).run()?;
+    }
+    Ok(())
+}
+
+fn check_counts_a_huge_broadcast(target: &Target) -> Verdict {
+    let row =
+        Tensor::from_slice(&[0.0, f32::NAN, f32::INFINITY, 9.0, 9.0], &[5])?.to_device(target.device)?;
+    let x = row.broadcast_to(&[1 << 40, 5])?;
+    let error =
+        refusal(truespan::check(&x).max(1).name("latents").on(target.device).run(), ErrorKind::BadTensor)?;
+    let found = error.findings().cloned().unwrap_or_default();
+    require_eq!(
+        (found.nan, found.infinite, found.out_of_range, found.index),
+        (1 << 40, 1 << 40, 2 << 40, vec![0, 1])
+    );
+    require!(error.to_string().contains("latents"), "the tensor is not named: {error}");
+    Ok(())
+}
+
+/// A kernel that fills a ragged tile with zeros must not multiply them by its data.
+fn infinity_stays_in_its_own_sums(target: &Target) -> Verdict {
+    for row in rows().iter().filter(|row| ["matmul", "linear", "conv", "patch_embed"].contains(&row.name)) {
+        for (&dtype, case) in row
+            .dtypes
+            .iter()
+            .filter(|dtype| dtype.is_float())
+            .flat_map(|dtype| row.small.iter().map(move |case| (dtype, case)))
+        {
+            let subject = Subject::new(target, row, case, dtype);
+            let mut inputs = subject.inputs.clone();
+            let x = &mut inputs[0];
+            let (size, infinity) = (x.size(), x.format.encode(Value::Float(f64::INFINITY)).to_le_bytes());
+            for position in [0, x.count() as usize - 1] {
+                x.bytes[position * size..][..size].copy_from_slice(&infinity[..size]);
+            }
+            subject.with_inputs(inputs).verify(&subject.plain())?;
+        }
+    }
+    Ok(())
+}
+
+fn founding_sizes_fit_the_scratch(target: &Target) -> Verdict {
+    let of = |shape: &[u64], dtype| Tensor::placeholder(shape, dtype, target.device);
+    let (a, v) = (of(&[12_347, 288_000], DType::F32)?, of(&[288_000, 1], DType::F32)?);
+    let (heads, long) = (of(&[1, 56, 33_654, 128], DType::BF16)?, of(&[1, 56, 109_000, 128], DType::BF16)?);
+    let (patches, embedding) =
+        (of(&[500_000, 3, 2, 14, 14], DType::BF16)?, of(&[1280, 3, 2, 14, 14], DType::BF16)?);
+    let (video, filters) =
+        (of(&[1, 128, 49, 480, 864], DType::BF16)?, of(&[128, 128, 3, 3, 3], DType::BF16)?);
+    for plan in [
+        truespan::matmul(&a, &v).on(target.device).explain()?,
+        truespan::attention(&heads, &heads, &heads).on(target.device).explain()?,
+        truespan::attention(&long, &long, &long).on(target.device).explain()?,
+        truespan::conv(&patches, &embedding, None).stride(&[2, 14, 14]).on(target.device).explain()?,
+        truespan::conv(&video, &filters, None).padding(&[(1, 1)]).on(target.device).explain()?,
+    ] {
+        require!(plan.scratch_bytes < 256_000_000, "too much scratch: {plan}");
+    }
+    Ok(())
+}

@@ -1,0 +1,226 @@
+//! The table of ops. A row here gets every test that is not about one op alone.
+
+mod attention;
+mod check;
+mod conv;
+mod generate;
+mod moves;
+mod products;
+
+use std::fmt::Debug;
+use std::sync::LazyLock;
+
+use truespan::{Allocator, Call, DType, Device, Explanation, Limits, Result, Tensor};
+use truespan_oracle::{Expected, Format, Source};
+
+use crate::harness::{Data, format_of};
+
+pub fn rows() -> &'static [Row] {
+    static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| {
+        vec![
+            moves::copy(),
+            moves::cast(),
+            moves::pad(),
+            generate::full(),
+            generate::normal(),
+            check::check(),
+            products::matmul(),
+            products::linear(),
+            conv::conv(),
+            conv::patch_embed(),
+            attention::attention(),
+        ]
+    });
+    &ROWS
+}
+
+/// One op, and the cases to try it on.
+pub struct Row {
+    pub name: &'static str,
+    pub dtypes: Vec<DType>,
+    pub data: Data,
+    pub takes_out: bool,
+    /// Tried in every arrangement and in huge parents. One should have axes of length 2, which
+    /// then get strides past 2^32.
+    pub small: Vec<Case>,
+    /// Empty arrays, scalars and axes of length 1.
+    pub degenerate: Vec<Case>,
+    /// Shapes at the edges of the kernels' tiles and chunks.
+    pub edges: Vec<Case>,
+    /// An axis past the 65,535 groups of a grid, or a sum past two levels of f32.
+    pub long: Vec<Case>,
+    /// Tried under shrunk limits.
+    pub cuttable: Vec<Case>,
+    /// The kinds of cut that those must take.
+    pub cuts: &'static [Cut],
+    /// The most that the smallest workable window may be, in bytes.
+    pub least_window: u64,
+    /// Cases of many items, whose bits may not depend on one another.
+    pub batches: Vec<Case>,
+    pub giants: Vec<Giant>,
+}
+
+impl Row {
+    fn new(name: &'static str, dtypes: &[DType], data: Data) -> Self {
+        Self {
+            name,
+            dtypes: dtypes.to_vec(),
+            data,
+            takes_out: true,
+            small: Vec::new(),
+            degenerate: Vec::new(),
+            edges: Vec::new(),
+            long: Vec::new(),
+            cuttable: Vec::new(),
+            cuts: &[Cut::Parallel],
+            least_window: 256 << 10,
+            batches: Vec::new(),
+            giants: Vec::new(),
+        }
+    }
+}
+
+const FLOATS: &[DType] = &[DType::F16, DType::BF16, DType::F32, DType::F64];
+
+/// The dtypes of an op that only moves data.
+fn movable() -> Vec<DType> {
+    let opaque = DType::opaque(7, 8).expect("eight bytes is a size of element");
+    [DType::NUMERIC, &[DType::U16, opaque]].concat()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cut {
+    Parallel,
+    Reduced,
+    Halo,
+    Staged,
+}
+
+/// An op with its options, and the shapes of its inputs.
+pub struct Case {
+    pub op: Box<dyn Op>,
+    pub shapes: Vec<Vec<u64>>,
+    pub items: Vec<Items>,
+}
+
+/// An axis of independent items. It is the same axis of the output and of each of `inputs`.
+#[derive(Clone, Copy, Debug)]
+pub struct Items {
+    pub axis: usize,
+    pub inputs: &'static [usize],
+}
+
+fn case(op: impl Op + 'static, shapes: &[&[u64]]) -> Case {
+    Case { op: Box::new(op), shapes: shapes.iter().map(|shape| shape.to_vec()).collect(), items: Vec::new() }
+}
+
+impl Case {
+    fn items(mut self, axis: usize, inputs: &'static [usize]) -> Self {
+        self.items.push(Items { axis, inputs });
+        self
+    }
+
+    /// Its items, which must be outermost, repeated until its largest operand is past `2^bits` elements.
+    fn past(self, bits: u32, dtype: DType, name: &'static str) -> Giant {
+        Giant { name, case: self, dtype, bits }
+    }
+}
+
+pub struct Giant {
+    pub name: &'static str,
+    pub case: Case,
+    pub dtype: DType,
+    pub bits: u32,
+}
+
+/// How to call an op, and what it must give.
+pub trait Op: Debug + Send + Sync {
+    fn call<'a>(&self, inputs: &'a [Tensor], dtype: DType, options: Options<'a>) -> Box<dyn AnyCall + 'a>;
+
+    /// The result's shape.
+    fn shape(&self, inputs: &[&[u64]]) -> Vec<u64>;
+
+    /// The result's dtype.
+    fn dtype(&self, inputs: DType) -> DType {
+        inputs
+    }
+
+    fn expect(&self, given: &Given<'_>, at: &[u64]) -> Answer;
+
+    /// About how many terms one answer takes.
+    fn terms(&self, _: &Given<'_>) -> u64 {
+        1
+    }
+}
+
+/// What the oracle works from.
+pub struct Given<'a> {
+    pub inputs: Vec<&'a dyn Source>,
+    pub dtype: DType,
+    /// The result's shape.
+    pub shape: &'a [u64],
+}
+
+impl Given<'_> {
+    fn format(&self) -> Format {
+        format_of(self.dtype)
+    }
+
+    /// The format in which [`Data::Bits`] is read.
+    fn bits(&self) -> Format {
+        Format::Unsigned(8 * self.dtype.size() as u32)
+    }
+}
+
+pub enum Answer {
+    Element(Expected),
+    /// Every element along the last axis, where that costs no more than one.
+    Row(Vec<Expected>),
+}
+
+/// The options that every call takes.
+#[derive(Clone, Copy)]
+pub struct Options<'a> {
+    pub device: Device,
+    pub limits: Limits,
+    pub out: Option<&'a Tensor>,
+    pub allocator: Option<&'a dyn Allocator>,
+    pub interrupt: Option<&'a (dyn Fn() -> bool + Sync)>,
+}
+
+impl<'a> Options<'a> {
+    pub fn new(device: Device, limits: Limits) -> Self {
+        Self { device, limits, out: None, allocator: None, interrupt: None }
+    }
+
+    fn apply<O: truespan::Op + 'a>(self, call: Call<'a, O>) -> Box<dyn AnyCall + 'a> {
+        let mut call = call.on(self.device).limits(self.limits);
+        if let Some(out) = self.out {
+            call = call.out(out);
+        }
+        if let Some(allocator) = self.allocator {
+            call = call.allocator(allocator);
+        }
+        if let Some(asked) = self.interrupt {
+            call = call.interrupt(asked);
+        }
+        Box::new(call)
+    }
+}
+
+/// A [`Call`] of any op.
+pub trait AnyCall {
+    fn explain(&self) -> Result<Explanation>;
+
+    fn run(&self) -> Result<Tensor>;
+}
+
+impl<O: truespan::Op> AnyCall for Call<'_, O> {
+    fn explain(&self) -> Result<Explanation> {
+        Call::explain(self)
+    }
+
+    fn run(&self) -> Result<Tensor> {
+        Call::run(self)
+    }
+}
