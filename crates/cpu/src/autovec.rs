@@ -67,22 +67,3 @@ pub(crate) fn prefetch(address: usize) {
     }
     let _ = address;
 }
-
-/// Calls `visit` with each index below `count`, while asking for the elements of type `T` that lie
-/// some way ahead at `address`. The processor's own prefetcher falls behind at every pause.
-#[inline(always)]
-pub(crate) fn stream<T>(address: usize, count: usize, mut visit: impl FnMut(usize)) {
-    const CHUNK_BYTES: usize = 1024;
-    const AHEAD_BYTES: usize = 6 << 10;
-    let chunk = CHUNK_BYTES / size_of::<T>();
-    for start in (0..count / chunk).map(|index| index * chunk) {
-        let ahead = address + start * size_of::<T>() + AHEAD_BYTES;
-        (0..CHUNK_BYTES / LINE_BYTES).for_each(|line| prefetch(ahead + line * LINE_BYTES));
-        for at in 0..chunk {
-            visit(start + at);
-        }
-    }
-    for at in count / chunk * chunk..count {
-        visit(at);
-    }
-}

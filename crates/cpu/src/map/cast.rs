@@ -6,7 +6,7 @@ use truespan_core::{DType, Result};
 
 use super::elementwise::{Elementwise, Run};
 use crate::Isa;
-use crate::autovec::{Routine, compiled, load, store, stream};
+use crate::autovec::{Routine, compiled, load, store};
 use crate::element::{Element, with_element};
 
 pub(super) fn between(isa: Isa, to: DType, from: DType) -> Result<Elementwise<2>> {
@@ -19,12 +19,9 @@ struct Cast<To, From>(PhantomData<(To, From)>);
 impl<To: Element, From: Element> Routine<Run<2>> for Cast<To, From> {
     #[inline(always)]
     unsafe fn run(([out, x], count): Run<2>) {
-        // SAFETY: both runs hold `count` elements.
-        stream::<From>(
-            x,
-            count,
-            #[inline(always)]
-            |at| unsafe { store(out, at, load::<From>(x, at).cast::<To>()) },
-        );
+        for at in 0..count {
+            // SAFETY: both runs hold `count` elements.
+            unsafe { store(out, at, load::<From>(x, at).cast::<To>()) };
+        }
     }
 }

@@ -2,10 +2,9 @@
 
 use truespan_core::DType;
 
-use super::TILE_BYTES;
 use crate::Isa;
 use crate::autovec::Compiled;
-use crate::walk::{Buffer, Mover, Nest};
+use crate::walk::{Buffer, Mover, Nest, TILE_BYTES};
 
 /// Rows shorter than this are cheaper to pack together than to visit one by one.
 const LEAST_ROW_POINTS: usize = 256;

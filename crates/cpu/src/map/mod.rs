@@ -13,10 +13,7 @@ use truespan_core::{Bindings, Context, Kernel, KernelSpec, Result, error};
 use self::elementwise::Elementwise;
 use self::normal::Normal;
 use crate::Cpu;
-use crate::walk::{Mover, Nest, Tiles, Track, declared_tiling};
-
-/// The size of a tile that needs no buffer: small enough for the second-level cache.
-const TILE_BYTES: usize = 128 << 10;
+use crate::walk::{Mover, Nest, TILE_BYTES, Tiles, Track, declared_tiling};
 
 enum Method {
     Move(Mover),

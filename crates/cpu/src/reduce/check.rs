@@ -1,6 +1,6 @@
 //! Counts NaN, infinite and out-of-range values, and finds the first.
 //!
-//! A clean tile costs one pass for its least and greatest key. Only a bad tile is counted, and
+//! A clean tile costs one pass for its extremes. Only a bad tile is counted, and
 //! only one that could hold the first bad value is searched.
 
 use std::marker::PhantomData;
@@ -13,9 +13,9 @@ use truespan_core::problem::reduce::{Bounds, Tally};
 use truespan_core::{Bindings, Context, Kernel, KernelSpec, Result, error};
 
 use super::key::Keyed;
-use crate::autovec::{Compiled, Routine, compiled, load, store, stream};
+use crate::autovec::{Compiled, Routine, compiled, load, store};
 use crate::element::with_element;
-use crate::walk::{Buffer, Mover, Nest, Tiles, Track, declared_tiling};
+use crate::walk::{Mover, Nest, Track, declared_tiling};
 use crate::{Cpu, Isa};
 
 /// The least and greatest key of a good value.
@@ -37,7 +37,7 @@ struct Judge {
 
 impl Judge {
     fn new<T: Keyed>(isa: Isa, bounds: Bounds) -> Self {
-        let (low, high) = match (bounds, T::INFINITY) {
+        let (low, high) = match (bounds, T::INFINITE) {
             (Bounds::Float { min, max }, Some(infinity)) => {
                 let (key, finite) = (|bound| T::from_f64(bound).key().into(), infinity.into() - 1);
                 // The two zeros are equal but have different keys.
@@ -59,21 +59,30 @@ struct Count<T>(PhantomData<T>);
 impl<T: Keyed> Routine<Run, Counts> for Count<T> {
     #[inline(always)]
     unsafe fn run((address, length, good): Run) -> Counts {
-        // SAFETY: the run holds `length` elements.
+        // SAFETY: the run holds `length` elements, and is not empty.
         let value = |at| unsafe { load::<T>(address, at) };
         let (low, high) = (good.0.try_into().unwrap_or(T::LEAST), good.1.try_into().unwrap_or(T::GREATEST));
-        let (mut least, mut greatest) = (T::GREATEST, T::LEAST);
-        stream::<T>(address, length, |at| {
-            (least, greatest) = (least.min(value(at).key()), greatest.max(value(at).key()));
-        });
-        if low <= least && greatest <= high {
+        // If two extreme elements are good, all are. Finding them by their bits takes the fewest
+        // instructions, and with fewer the processor keeps more loads in flight.
+        let (mut lower, mut upper) = (value(0).bits(), value(0).bits());
+        let all_bits = (0..length).map(|at| value(at).bits());
+        if T::INFINITE.is_some() && good.0 < 0 && good.1 >= 0 {
+            for bits in all_bits {
+                (lower, upper) = (T::unsigned_max(lower, bits), upper.max(bits));
+            }
+        } else {
+            for bits in all_bits {
+                (lower, upper) = (lower.min(bits), upper.max(bits));
+            }
+        }
+        if [lower, upper].iter().all(|&bits| (low..=high).contains(&T::key_of(bits))) {
             return [0; 3];
         }
         let (mut nan, mut not_finite, mut bad) = (0, 0, 0);
         for at in 0..length {
             let (key, magnitude) = (value(at).key(), value(at).magnitude());
-            nan += u32::from(T::INFINITY.is_some_and(|infinity| magnitude > infinity));
-            not_finite += u32::from(T::INFINITY.is_some_and(|infinity| magnitude >= infinity));
+            nan += u32::from(T::INFINITE.is_some_and(|infinity| magnitude > infinity));
+            not_finite += u32::from(T::INFINITE.is_some_and(|infinity| magnitude >= infinity));
             bad += u32::from((key < low) | (key > high));
         }
         [nan, not_finite - nan, bad - not_finite]
@@ -117,10 +126,10 @@ impl<'a> Check<'a> {
 
         let (counts, not_first) = ([const { AtomicU64::new(0) }; 3], AtomicU64::new(0));
         let Judge { good, count, search } = self.judge;
-        let tiles = Tiles::new(&nest.only([0]), Buffer::BYTES / self.mover.size());
+        let tiles = self.mover.tiles_of_runs(&nest, 0);
         tiles.for_each(self.cpu, context, &|ranges| {
             let (tile, mut found) = (nest.part(ranges), [0; 3]);
-            // SAFETY: the tile is readable and fits a buffer, and so each run is readable.
+            // SAFETY: the tile is readable, and so is each of its runs.
             unsafe {
                 self.mover.for_each_run(&tile, 0, |address, length| {
                     let more = count((address, length, good));

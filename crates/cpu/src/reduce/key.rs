@@ -10,52 +10,66 @@ pub(super) trait Keyed: Element {
     const GREATEST: Self::Key;
     /// For a float, the key of infinity. A key's complement is the key of the negated value, and
     /// the keys of NaNs lie beyond those of the infinities.
-    const INFINITY: Option<Self::Key>;
+    const INFINITE: Option<Self::Key>;
 
-    fn key(self) -> Self::Key;
+    /// The element's bits. They sort as keys do, except that negative floats run backwards.
+    fn bits(self) -> Self::Key;
 
-    /// The key of the absolute value of a float.
+    fn key_of(bits: Self::Key) -> Self::Key;
+
+    /// The greater of two elements' bits as unsigned numbers: of negative floats, the lower.
+    fn unsigned_max(a: Self::Key, b: Self::Key) -> Self::Key;
+
+    /// The key of a float's absolute value.
     fn magnitude(self) -> Self::Key;
+
+    #[inline(always)]
+    fn key(self) -> Self::Key {
+        Self::key_of(self.bits())
+    }
 }
 
 macro_rules! keyed {
-    ($type:ty, $key:ty, $infinity:expr, $x:ident => $of_value:expr, $of_magnitude:expr) => {
+    ($($type:ty: $key:ty, $unsigned:ty, $infinity:expr, |$x:ident| $bits:expr;)+) => {$(
         impl Keyed for $type {
             type Key = $key;
             const LEAST: $key = <$key>::MIN;
             const GREATEST: $key = <$key>::MAX;
-            const INFINITY: Option<$key> = $infinity;
+            const INFINITE: Option<$key> = $infinity;
 
             #[inline(always)]
-            fn key(self) -> $key {
+            fn bits(self) -> $key {
                 let $x = self;
-                $of_value
+                $bits as $key
+            }
+
+            #[inline(always)]
+            fn key_of(bits: $key) -> $key {
+                let signs = if Self::INFINITE.is_some() { bits >> (<$key>::BITS - 1) } else { 0 };
+                bits ^ (signs & <$key>::MAX)
+            }
+
+            #[inline(always)]
+            fn unsigned_max(a: $key, b: $key) -> $key {
+                (a as $unsigned).max(b as $unsigned) as $key
             }
 
             #[inline(always)]
             fn magnitude(self) -> $key {
-                let $x = self;
-                $of_magnitude
+                self.bits() & <$key>::MAX
             }
         }
-    };
-    (integer $type:ty, $key:ty, $x:ident => $value:expr) => {
-        keyed!($type, $key, None, $x => $value, $value);
-    };
-    (float $type:ty, $key:ty, $infinity:expr, $x:ident => $bits:expr) => {
-        keyed!($type, $key, Some($infinity), $x => {
-            let bits = $bits as $key;
-            bits ^ (bits >> (<$key>::BITS - 1) & <$key>::MAX)
-        }, $bits as $key & <$key>::MAX);
-    };
+    )+};
 }
 
-keyed!(integer Bool, u8, x => x.0.min(1));
-keyed!(integer u8, u8, x => x);
-keyed!(integer i8, i8, x => x);
-keyed!(integer i32, i32, x => x);
-keyed!(integer i64, i64, x => x);
-keyed!(float F16, i16, 0x7c00, x => x.0);
-keyed!(float Bf16, i16, 0x7f80, x => x.0);
-keyed!(float f32, i32, 0x7f80_0000, x => x.to_bits());
-keyed!(float f64, i64, 0x7ff0 << 48, x => x.to_bits());
+keyed! {
+    Bool: u8, u8, None, |x| x.0.min(1);
+    u8: u8, u8, None, |x| x;
+    i8: i8, u8, None, |x| x;
+    i32: i32, u32, None, |x| x;
+    i64: i64, u64, None, |x| x;
+    F16: i16, u16, Some(0x7c00), |x| x.0;
+    Bf16: i16, u16, Some(0x7f80), |x| x.0;
+    f32: i32, u32, Some(0x7f80_0000), |x| x.to_bits();
+    f64: i64, u64, Some(0x7ff0 << 48), |x| x.to_bits();
+}

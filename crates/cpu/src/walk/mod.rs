@@ -11,6 +11,9 @@ pub(crate) use mover::Mover;
 pub(crate) use nest::{Loop, Nest, Track};
 pub(crate) use tiles::{Tiles, declared_tiling};
 
+/// The size of a tile that needs no buffer: small enough for the second-level cache.
+pub(crate) const TILE_BYTES: usize = 128 << 10;
+
 /// Room on the stack for a tile of one operand, packed.
 #[repr(align(64))]
 pub(crate) struct Buffer([MaybeUninit<u8>; Self::BYTES]);

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::ptr;
 
 use super::transpose::{Word, transpose};
-use super::{Buffer, Loop, Nest};
+use super::{Buffer, Loop, Nest, TILE_BYTES, Tiles};
 use crate::Isa;
 use crate::autovec::{Compiled, Routine, compiled, load, store};
 
@@ -94,19 +94,30 @@ impl Mover {
         buffer.address()
     }
 
+    /// Whether `operand`'s rows are best read where they lie.
+    fn has_long_rows<const N: usize>(&self, nest: &Nest<N>, operand: usize) -> bool {
+        let inner = nest.inner();
+        inner.steps[operand] == self.size as isize && inner.extent * self.size >= LONG_ROW_BYTES
+    }
+
+    /// Tiles of `operand` for [`Self::for_each_run`]. One that outgrows a buffer has long rows.
+    pub fn tiles_of_runs<const N: usize>(&self, nest: &Nest<N>, operand: usize) -> Tiles {
+        let bytes = if self.has_long_rows(nest, operand) { 2 * TILE_BYTES } else { Buffer::BYTES };
+        Tiles::new(&nest.only([operand]), bytes / self.size)
+    }
+
     /// Calls `visit` with the address and length of packed runs that hold `operand`'s elements.
     ///
     /// # Safety
-    /// As for [`Self::gather`].
+    /// The tile must be one of [`Self::tiles_of_runs`], and every point of the operand readable.
     pub unsafe fn for_each_run<const N: usize>(
         &self,
         tile: &Nest<N>,
         operand: usize,
         mut visit: impl FnMut(usize, usize),
     ) {
-        let inner = tile.inner();
-        if inner.steps[operand] == self.size as isize && inner.extent * self.size >= LONG_ROW_BYTES {
-            return tile.for_each_row(|firsts| visit(firsts[operand], inner.extent));
+        if self.has_long_rows(tile, operand) {
+            return tile.for_each_row(|firsts| visit(firsts[operand], tile.inner().extent));
         }
         let mut buffer = Buffer::new();
         // SAFETY: the caller's promise.
