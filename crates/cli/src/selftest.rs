@@ -46,14 +46,16 @@ pub fn run(arguments: &Arguments) -> Result<Conclusion, Failure> {
     }
     let is_wanted = |name: &str| arguments.only.is_empty() || arguments.only.iter().any(|only| only == name);
     let workloads: Vec<_> = WORKLOADS.iter().filter(|workload| is_wanted(workload.name)).collect();
-    report(&Settings::new(device, memory, arguments.full), &workloads)
+    report(&Settings::new(device, memory, arguments.full), &workloads, say)
 }
 
-fn report(settings: &Settings, workloads: &[&Workload]) -> Result<Conclusion, Failure> {
+type Print = fn(String) -> Result<(), Failure>;
+
+fn report(settings: &Settings, workloads: &[&Workload], print: Print) -> Result<Conclusion, Failure> {
     let (start, device) = (Instant::now(), Description::from(settings.device));
-    say(format_args!("{}: {device}; using up to {}\n", settings.device, units::bytes(settings.memory)))?;
-    say(row(["workload", "verdict", "case", "rate", "scratch"]))?;
-    let printer = Printer::new(workloads.len())?;
+    print(format!("{}: {device}; using up to {}\n", settings.device, units::bytes(settings.memory)))?;
+    print(row(["workload", "verdict", "case", "rate", "scratch"]))?;
+    let printer = Printer::new(workloads.len(), print)?;
     for workload in workloads {
         printer.progress.set_prefix(workload.name);
         printer.progress.inc(1);
@@ -64,12 +66,18 @@ fn report(settings: &Settings, workloads: &[&Workload]) -> Result<Conclusion, Fa
     let (cases, seconds) = (printer.cases.into_inner(), start.elapsed().as_secs_f64());
     let [right, wrong, failed, skipped] = [Verdict::Right, Verdict::Wrong, Verdict::Failed, Verdict::Skipped]
         .map(|verdict| cases.iter().filter(|case| case.verdict == verdict).count());
+    if skipped > 0 {
+        print("\nSkipped:".into())?;
+    }
+    for case in cases.iter().filter(|case| case.verdict == Verdict::Skipped) {
+        print(format!("{:<13}{}: {}", case.workload, case.name, case.notes.join("; ")))?;
+    }
     let (verdict, status) = match (wrong, failed, right) {
         (1.., _, _) => (Verdict::Wrong, FAULT_FOUND),
         (0, 0, 1..) => (Verdict::Right, FINE),
         _ => (Verdict::Failed, COULD_NOT_RUN),
     };
-    say(format_args!(
+    print(format!(
         "\n{right} right, {wrong} wrong, {failed} failed to run, {skipped} skipped, in {seconds:.0} s"
     ))?;
     let document = json!({
@@ -87,19 +95,20 @@ fn row([workload, verdict, case, rate, scratch]: [&str; 5]) -> String {
     format!("{workload:<13}{verdict:<9}{case:<56} {rate:>13} {scratch:>8}").trim_end().to_owned()
 }
 
-/// Prints each case as it ends, above a progress line that only a terminal shows.
+/// Prints each case that ran as it ends, above a progress line that only a terminal shows.
 struct Printer {
+    print: Print,
     progress: ProgressBar,
     cases: RefCell<Vec<Case>>,
 }
 
 impl Printer {
-    fn new(workloads: usize) -> Result<Self, Failure> {
+    fn new(workloads: usize, print: Print) -> Result<Self, Failure> {
         let style =
             ProgressStyle::with_template("{spinner} {elapsed:>4} [{pos}/{len}] {prefix}: {wide_msg}")?;
         let progress = ProgressBar::new(workloads as u64).with_style(style);
         progress.enable_steady_tick(Duration::from_millis(120));
-        Ok(Self { progress, cases: RefCell::default() })
+        Ok(Self { print, progress, cases: RefCell::default() })
     }
 }
 
@@ -114,8 +123,10 @@ impl Observer for Printer {
         });
         let mut lines = vec![row([case.workload, case.verdict.name(), &case.name, &rate, &scratch])];
         lines.extend(case.notes.iter().map(|note| row(["", "", &format!("  {note}"), "", ""])));
-        // A stream that cannot be written fails again, and is reported, at the summary.
-        let _ = self.progress.suspend(|| say(lines.join("\n")));
+        if case.verdict != Verdict::Skipped {
+            // A stream that cannot be written fails again, and is reported, at the summary.
+            let _ = self.progress.suspend(|| (self.print)(lines.join("\n")));
+        }
         self.cases.borrow_mut().push(case);
     }
 }
@@ -136,7 +147,7 @@ mod tests {
         let mut settings = Settings::new(Device::cpu().unwrap(), LEAST_MEMORY, false);
         settings.tamper = Some(spoil_the_last_element);
         for workload in &WORKLOADS {
-            let Conclusion { status, document } = report(&settings, &[workload]).unwrap();
+            let Conclusion { status, document } = report(&settings, &[workload], |_| Ok(())).unwrap();
             assert_eq!((status, &document["verdict"]), (FAULT_FOUND, &json!("wrong")), "{document:#}");
             for case in document["cases"].as_array().unwrap() {
                 assert!(case["verdict"] == "wrong" || case["verdict"] == "skipped", "{case:#}");

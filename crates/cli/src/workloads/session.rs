@@ -74,7 +74,7 @@ impl Session<'_> {
     }
 
     pub fn leave_to_full(&self, name: String) {
-        self.skip(name, "--full runs these".into());
+        self.skip(name, "left to --full".into());
     }
 
     /// Those of the rising `sizes` to run, where a size takes `unit_bytes` times itself. The
@@ -92,7 +92,7 @@ impl Session<'_> {
             let needed = units::bytes(least * unit_bytes);
             let instead =
                 if fitting.is_empty() { format!("; running {most} instead") } else { String::new() };
-            self.skip(name(too_large), format!("too large: {least} takes {needed} besides scratch{instead}"));
+            self.skip(name(too_large), format!("too large, as {least} takes {needed} and scratch{instead}"));
         }
         if !smaller.is_empty() {
             self.leave_to_full(name(smaller));

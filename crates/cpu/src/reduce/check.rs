@@ -174,3 +174,33 @@ impl Kernel for Check<'_> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_screen_passes_no_bad_value() {
+        let values = [f32::NAN, f32::INFINITY, f32::MAX, 2.0, 1.0, 1e-40, 0.0].map(|value| [value, -value]);
+        let values = values.as_flattened();
+        let pairs = || values.iter().flat_map(|&a| values.iter().map(move |&b| (a, b)));
+        for (isa, (min, max)) in
+            Isa::available().into_iter().flat_map(|isa| pairs().map(move |pair| (isa, pair)))
+        {
+            if min <= max {
+                let judge = Judge::new::<f32>(isa, Bounds::Float { min: min.into(), max: max.into() });
+                for (usual, odd) in pairs() {
+                    let mut run = [usual; 150];
+                    run[70] = odd;
+                    let is_outside = |value: f32| value.is_finite() && !(min..=max).contains(&value);
+                    let kinds: [&dyn Fn(f32) -> bool; 3] = [&f32::is_nan, &f32::is_infinite, &is_outside];
+                    let expected =
+                        kinds.map(|is_kind| run.iter().filter(|&&value| is_kind(value)).count() as u32);
+                    // SAFETY: the run is the array.
+                    let found = unsafe { (judge.count)((run.as_ptr() as usize, run.len(), judge.good)) };
+                    assert_eq!(found, expected, "{odd} among {usual}, from {min} to {max}, on {isa}");
+                }
+            }
+        }
+    }
+}
