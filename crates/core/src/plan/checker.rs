@@ -2,7 +2,7 @@
 //! release builds too, so a fault in planning is an error and never a wrong result.
 
 use super::{Launch, Place, Placement, Request, Window};
-use crate::problem::{Dim, Role};
+use crate::problem::{Dim, Operand, Role};
 use crate::{Demand, Result, error};
 
 type Verdict = Result<(), &'static str>;
@@ -62,6 +62,9 @@ fn check_memory(request: &Request<'_>, launch: &Launch) -> Verdict {
         })?;
         let placement = if in_place { request.placements[index] } else { scratch };
         let span = check_span(window, placement)?;
+        if in_place && span > 0 {
+            check_address(operand, window)?;
+        }
         require(span <= limits.window, "a window is wider than the limit")?;
         require(in_place || span <= limits.buffer, "a staged window is larger than a buffer")?;
         if let Some(demand) = request.kernel.spec().demand(index).filter(|_| span > 0) {
@@ -94,6 +97,17 @@ fn check_coverage(dim: &Dim, held: std::ops::Range<u64>, launch: &Launch) -> Ver
     let mut sources =
         ends.into_iter().filter_map(|(at, tap)| halo.source(halo.unbounded(at, tap), dim.extent));
     require(sources.all(|source| held.contains(&source)), "a window misses part of its halo")
+}
+
+/// A window that is not staged must lie where its part of the operand does.
+fn check_address(operand: &Operand, window: &Window) -> Verdict {
+    // The true offset fits 64 bits, so wrapping terms cancel.
+    let mut first = operand.offset;
+    for (dim, held) in operand.dims.iter().zip(window.dims()) {
+        require(held.stride == dim.stride, "a window's stride is not its operand's")?;
+        first = first.wrapping_add(held.start.wrapping_mul(dim.stride.cast_unsigned()));
+    }
+    require(first.checked_mul(operand.dtype.size()) == Some(window.first()), "a window is out of its place")
 }
 
 /// Walks to the window's lowest and highest byte, and returns the distance.
