@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 
 use super::footprint::Footprint;
 use super::{Launch, Piece, Place, Request, Window, WindowDim};
+use crate::layout::LARGEST;
 use crate::limits::ALIGNMENT;
 use crate::problem::{Dim, Role};
 use crate::wide::{clamp_signed, distance, product, quotient, round_down, round_up};
@@ -89,7 +90,8 @@ impl<'a> Plan<'a> {
             }
             windows.push(packed);
         }
-        if used > limits.scratch {
+        // A saturated size must not pass for fitting a scratch without a limit.
+        if used > limits.scratch.min(LARGEST) {
             let culprits = hungriest.1.map(|index| self.axes_that_size(index, &windows[index]));
             let helps = |axes: &Culprits| axes.iter().any(|&axis| self.can_cut(piece, axis));
             return Err(culprits.filter(helps).unwrap_or_else(|| all_axes().collect()));

@@ -2,7 +2,7 @@
 
 use super::{Piece, Place, Request, Window, WindowDim};
 use crate::limits::ALIGNMENT;
-use crate::problem::{Operand, Role};
+use crate::problem::{Operand, PadMode, Role};
 use crate::wide::{product, round_up};
 use crate::{Error, PerAxis, error};
 
@@ -70,7 +70,10 @@ fn widest(operand: &Operand, piece: &Piece) -> Window {
         let steps = |axis: usize, step: u64| piece.extents[axis].saturating_sub(1).saturating_mul(step);
         let taps = dim.halo().and_then(|halo| halo.tap).map_or(0, |(axis, dilation)| steps(axis, dilation));
         let reach = steps(dim.axis, dim.halo().map_or(1, |halo| halo.step)).saturating_add(taps);
-        WindowDim { start: 0, extent: reach.saturating_add(1).min(dim.extent), stride: dim.stride }
+        // Neighbours on either side of a wrap read both ends of the dim.
+        let wraps = reach > 0 && dim.halo().is_some_and(|halo| halo.mode == PadMode::Wrap);
+        let extent = if wraps { dim.extent } else { reach.saturating_add(1).min(dim.extent) };
+        WindowDim { start: 0, extent, stride: dim.stride }
     });
     Window::new(Place::Scratch, operand.dtype, 0, dims.collect())
 }
