@@ -20,7 +20,7 @@ _SHORT_NAMES = {
     **{f"u{bits}": (f"uint{bits}", bits // 8) for bits in (8, 16, 32, 64)},
 }
 # Grows as dtypes are met, so that the name of any array's dtype is also an argument.
-_SIZES = dict(_SHORT_NAMES.values()) | {"complex64": 8}
+_SIZES = dict(_SHORT_NAMES.values()) | {"complex64": 8, "float8_e4m3fn": 1, "float8_e5m2": 1}
 # NumPy cannot make a structured dtype from its name, so those that were met are kept.
 _NUMPY_DTYPES: dict[str, np.dtype[Any]] = {}
 _PYTHON_TYPES: dict[object, str] = {bool: "bool", int: "int64", float: "float64"}
@@ -42,7 +42,15 @@ class DType(str):
         """Bytes in one element."""
         return identify(self)[1]
 
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """NumPy's form, under the name by which NumPy and JAX look for it."""
+        return to_numpy(self.name)
+
     def __eq__(self, other: object) -> bool:
+        # The cache of `identify` compares its keys, so it must not be asked about this class.
+        if isinstance(other, DType):
+            return self.name == other.name
         try:
             return self.name == identify(other)[0]
         except TypeError:

@@ -9,6 +9,7 @@ mod dlpack;
 mod dtype;
 mod explain;
 mod failure;
+mod handover;
 mod invocation;
 mod lifetime;
 mod limits;
@@ -23,6 +24,9 @@ use pyo3::prelude::*;
 
 #[pymodule(gil_used = true)]
 mod _native {
+    use std::ffi::OsString;
+    use std::path::PathBuf;
+
     use pyo3::prelude::*;
 
     #[pymodule_export]
@@ -45,12 +49,18 @@ mod _native {
 
     /// Runs the `truespan` command, and returns its exit status.
     #[pyfunction]
-    fn command_line(py: Python<'_>, arguments: Vec<std::ffi::OsString>) -> u8 {
+    fn command_line(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
         py.detach(|| truespan_cli::run(arguments))
     }
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        // NVIDIA's wheels put NVRTC where the loader does not look.
+        for entry in module.py().import("sys")?.getattr("path")?.try_iter()? {
+            if let Some(root) = entry?.extract::<PathBuf>().ok().filter(|root| root.join("nvidia").is_dir()) {
+                truespan::add_library_root(&root);
+            }
+        }
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 }

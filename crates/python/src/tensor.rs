@@ -1,17 +1,17 @@
 //! `ts.Tensor`.
 
-use dlpark::python::{CudaStreamRequest, ExportRequest};
-use pyo3::exceptions::{PyBufferError, PyTypeError};
+use dlpark::python::ExportRequest;
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyTuple};
 use truespan::ops::asarray;
-use truespan::{Device, Stream, Tensor};
+use truespan::{DType, Device, Tensor};
 use truespan_core::{Layout, PerAxis, error};
 
 use crate::array::{Adapter, exported_strides, gpu_number};
 use crate::failure::{Result, ensure, guarded};
 use crate::invocation::{Gives, Invocation};
-use crate::{Object, arguments, dlpack, dtype, numpy};
+use crate::{Object, arguments, dlpack, dtype, handover, numpy, ops};
 
 /// A strided view of memory that stays on one device. Make one with `asarray`.
 #[pyclass(frozen, weakref, name = "Tensor", module = "truespan")]
@@ -21,7 +21,7 @@ pub struct PyTensor {
     owner: Option<Py<PyAny>>,
 }
 
-type This<'py> = Bound<'py, PyTensor>;
+pub type This<'py> = Bound<'py, PyTensor>;
 
 impl PyTensor {
     pub fn new(tensor: Tensor, owner: Option<&Adapter<'_>>) -> Self {
@@ -35,36 +35,14 @@ impl PyTensor {
     fn viewed(&self, py: Python<'_>, view: truespan::Result<Tensor>) -> Result<Self> {
         Ok(Self::new(view?, self.adapter(py).as_ref()))
     }
-
-    /// Makes the consumer's stream wait for the work queued on this tensor.
-    fn hand_over(&self, py: Python<'_>, request: &ExportRequest<'_>) -> Result<()> {
-        let device = self.tensor.device();
-        if gpu_number(device).is_none() {
-            return Ok(());
-        }
-        let stream_is_zero = request.stream().is_some_and(|stream| matches!(stream.extract(), Ok(0)));
-        let consumer =
-            match if stream_is_zero { CudaStreamRequest::LegacyDefault } else { request.cuda_stream()? } {
-                CudaStreamRequest::NoSync => return Ok(()),
-                CudaStreamRequest::Omitted | CudaStreamRequest::LegacyDefault => Stream::default(),
-                CudaStreamRequest::PerThreadDefault => Stream(2),
-                CudaStreamRequest::Pointer(handle) => Stream(handle as u64),
-            };
-        let producer = self.adapter(py).map_or(Ok(Stream::default()), |adapter| adapter.stream(device))?;
-        if producer != consumer {
-            // SAFETY: one is a framework's current stream, and DLPack requires the other to be live.
-            unsafe { device.order_streams(producer, consumer) }?;
-        }
-        Ok(())
-    }
 }
 
-fn copied<'py>(this: &This<'py>) -> Result<This<'py>> {
+pub fn copied<'py>(this: &This<'py>) -> Result<This<'py>> {
     let copy = Invocation::on(this, None)?.finish(Gives::LikeFirst, |op| Ok(truespan::copy(op.input(0))))?;
     Ok(copy.cast_into().map_err(PyErr::from)?)
 }
 
-fn on_host<'py>(this: &This<'py>) -> Result<This<'py>> {
+pub fn on_host<'py>(this: &This<'py>) -> Result<This<'py>> {
     let host = Device::cpu()?;
     if this.get().tensor.device() == host {
         return Ok(this.clone());
@@ -207,12 +185,42 @@ impl PyTensor {
         Self::item(this)?.call_method0("__int__")
     }
 
+    /// Through this, a 64-bit integer keeps all its bits as another op's scalar.
+    fn __index__(this: &This<'_>) -> PyResult<i128> {
+        let tensor = &this.get().tensor;
+        if tensor.rank() > 0 || tensor.dtype() == DType::Bool {
+            return Err(PyTypeError::new_err(format!("{tensor} is not one integer")));
+        }
+        Self::item(this)?.extract()
+    }
+
     fn __float__(this: &This<'_>) -> PyResult<f64> {
         Self::item(this)?.extract()
     }
 
     fn __getitem__(&self, key: &Object<'_>) -> PyResult<Self> {
         guarded(key.py(), "slice", || self.viewed(key.py(), self.tensor.slice(&arguments::subscript(key)?)))
+    }
+
+    fn __setitem__(&self, key: &Object<'_>, value: &Object<'_>) -> PyResult<()> {
+        let py = key.py();
+        let out = Bound::new(py, self.__getitem__(key)?)?;
+        let (shape, device) = (out.getattr("shape")?, out.getattr("device")?);
+        let written = if value.getattr("shape").is_ok_and(|shape| shape.len().is_ok_and(|rank| rank > 0)) {
+            let source = ops::asarray(value, None, None)?.call_method1("broadcast_to", (shape,))?;
+            ops::copy(&source, None, Some(&out), Some(&device))
+        } else {
+            ops::full(&shape, value, &out.getattr("dtype")?, Some(&out), None)
+        };
+        written.map(drop)
+    }
+
+    fn __matmul__<'py>(this: &This<'py>, other: &Object<'py>) -> PyResult<Object<'py>> {
+        ops::matmul(this, other, None, None)
+    }
+
+    fn __rmatmul__<'py>(this: &This<'py>, other: &Object<'py>) -> PyResult<Object<'py>> {
+        ops::matmul(other, this, None, None)
     }
 
     fn __len__(&self) -> PyResult<usize> {
@@ -261,20 +269,7 @@ impl PyTensor {
         copy: Option<bool>,
     ) -> PyResult<Object<'py>> {
         guarded(this.py(), "__dlpack__", || {
-            let request = ExportRequest::parse(stream, max_version, dl_device, copy)?;
-            let source = match request.device().filter(|&to| to != dlpack::device(this.get().tensor.device()))
-            {
-                Some(to) if to == dlpack::device(Device::cpu()?) && copy != Some(false) => on_host(this)?,
-                Some(_) => {
-                    return Err(
-                        PyBufferError::new_err("the tensor lies on another device; use asarray").into()
-                    );
-                }
-                None if copy == Some(true) => copied(this)?,
-                None => this.clone(),
-            };
-            source.get().hand_over(this.py(), &request)?;
-            dlpack::export(this.py(), source.get().tensor.clone(), request.abi(), !source.is(this))
+            handover::capsule(this, &ExportRequest::parse(stream, max_version, dl_device, copy)?)
         })
     }
 

@@ -20,6 +20,8 @@ class JaxAdapter(Adapter):
     def admit(self, kind: type) -> None:
         if issubclass(kind, jax.core.Tracer):
             raise DTypeError("the array is being traced; call outside jax.jit, grad and vmap")
+        if not hasattr(kind, "__dlpack_device__"):
+            raise DTypeError(f"a {kind.__name__} does not hold its values itself; give a plain array")
 
     def empty(self, shape: tuple[int, ...], dtype: str, gpu: int | None) -> Any:
         device = next(

@@ -32,6 +32,9 @@ class TorchAdapter(Adapter):
         # These views change the sign lazily, which DLPack would drop.
         if x.is_neg() or x.is_conj():
             x = x.detach().resolve_neg().resolve_conj()
+        # Sharded training frees storage under its views. With an offset, their address is not null.
+        if x.storage_offset() and not x.untyped_storage().nbytes() and x.numel():
+            raise ShapeError("the tensor's storage has been freed; gather it first")
         # Unlike __dlpack__, this takes a tensor that requires grad, and leaves streams alone.
         return to_dlpack(x)
 
@@ -41,7 +44,7 @@ class TorchAdapter(Adapter):
         # Autograd then refuses a backward pass through the values that were overwritten.
         if not x.is_inference():
             torch.autograd.graph.increment_version(x)
-        return to_dlpack(x)
+        return self.export(x)
 
     def export_lasting(self, x: Any) -> object:
         # Assigning to x.data would free the memory under a view of x itself.
