@@ -1,0 +1,37 @@
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from frameworks import KINDS, load, need_cuda
+
+# JAX would take most of a GPU that the other frameworks need too.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+@pytest.fixture(params=KINDS)
+def framework(request):
+    return load(request.param)
+
+
+@pytest.fixture(params=["cpu", "cuda:0"])
+def device(request):
+    if request.param != "cpu":
+        need_cuda()
+    return request.param
+
+
+@pytest.fixture
+def python():
+    """Runs a program in a new interpreter, and returns what it prints."""
+
+    def run(program):
+        done = subprocess.run(
+            [sys.executable, "-c", textwrap.dedent(program)], capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    return run

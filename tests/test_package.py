@@ -1,0 +1,63 @@
+"""The command, the stubs, the documentation, the example and the benchmark."""
+
+import doctest
+import importlib.metadata
+import json
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+import truespan as ts
+
+ROOT = Path(__file__).parent.parent
+
+
+def run(*arguments, status=0):
+    done = subprocess.run(arguments, capture_output=True, text=True, cwd=ROOT)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_the_command():
+    command = Path(sysconfig.get_path("scripts")) / "truespan"
+    assert ts.devices()[0].hardware in run(command, "devices")
+    assert ts.__version__ == importlib.metadata.version("truespan")
+    assert ts.__version__ in run(sys.executable, "-m", "truespan", "--version")
+    run(command, "no-such-command", status=2)
+
+
+def test_the_stubs_match_the_module():
+    pytest.importorskip("mypy")
+    run(sys.executable, "-m", "mypy.stubtest", "truespan._native", "--mypy-config-file", "pyproject.toml")
+
+
+def test_the_reference_shows_what_happens():
+    outcome = doctest.testfile(
+        str(ROOT / "docs/python.md"), module_relative=False, optionflags=doctest.ELLIPSIS
+    )
+    assert outcome.attempted > 0 == outcome.failed
+
+
+def test_vit_sees_a_cat_as_pytorch_does():
+    pytest.importorskip("transformers")
+    pytest.importorskip("skimage")
+    printed = run(sys.executable, "examples/vit.py")
+    assert "cat" in printed.splitlines()[0]
+    assert "1 conv, 73 linear, 12 attention" in printed
+    assert float(printed.split()[-1]) < 1e-3
+
+
+def test_the_benchmark_agrees_with_its_peers(tmp_path):
+    options = ["--device", "cpu", "--shrink", "64", "--seconds", "0.01", "--json", tmp_path / "bench.json"]
+    run(
+        sys.executable,
+        "bench/run.py",
+        "--only",
+        "attention-bshd,matvec-slice,pad,patch-embed,check",
+        *options,
+    )
+    rows = json.loads((tmp_path / "bench.json").read_text())["rows"]
+    assert [row["agrees"] for row in rows] == [True] * 5
