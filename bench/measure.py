@@ -27,36 +27,40 @@ def _await_idle() -> None:
             return
 
 
-def _start(work: Work, cuda: bool) -> Callable[[], float]:
-    """Starts `work`. The function that it returns waits for it, and gives its seconds."""
+def _start(work: Work, calls: int, cuda: bool) -> Callable[[], float]:
+    """Starts the calls. The function that it returns waits for them, and gives the seconds of one."""
     if not cuda:
         _await_idle()
         began = time.perf_counter()
-        work()
-        seconds = time.perf_counter() - began
+        for _ in range(calls):
+            work()
+        seconds = (time.perf_counter() - began) / calls
         return lambda: seconds
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
     start.record()
-    work()
+    for _ in range(calls):
+        work()
     end.record()
 
     def finish() -> float:
         end.synchronize()
-        return float(start.elapsed_time(end)) / 1e3
+        return float(start.elapsed_time(end)) / 1e3 / calls
 
     return finish
 
 
-def median_seconds(contenders: dict[str, Work], cuda: bool, budget: float) -> dict[str, float]:
+def median_seconds(
+    contenders: dict[str, Work], cuda: bool, budget: float, calls: int = 1
+) -> dict[str, float]:
     """Times warmed-up contenders in turns, for about `budget` seconds in all."""
     began = time.perf_counter()
-    first = {name: _start(work, cuda)() for name, work in contenders.items()}
+    first = {name: _start(work, calls, cuda)() for name, work in contenders.items()}
     rounds = min(max(int(budget / (time.perf_counter() - began)), _LEAST_ROUNDS), _MOST_ROUNDS)
     quick = [name for name, seconds in first.items() if seconds < _SLOW_SECONDS]
     # All are queued before any is awaited, so that a GPU never waits for the host. The order
     # alternates, so that none always follows the one that heats the device most.
     turns = [name for turn in range(rounds) for name in (quick if turn % 2 else quick[::-1])]
-    pending = [(name, _start(contenders[name], cuda)) for name in turns]
+    pending = [(name, _start(contenders[name], calls, cuda)) for name in turns]
     return first | {
         name: statistics.median(finish() for other, finish in pending if other == name) for name in quick
     }

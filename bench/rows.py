@@ -62,6 +62,8 @@ class Contest:
     """Bytes read, bytes written or floating-point operations, as `ceiling` says."""
     agree: Callable[[], bool] | None = None
     """Compares ours with the peer, where their results are not arrays of the same values."""
+    calls: int = 1
+    """Calls in one timing, where one alone is too short to time."""
 
 
 @dataclass(frozen=True)
@@ -159,6 +161,11 @@ def check(bench: Bench) -> Contest:
     return Contest(partial(ts.check, x), peers, "read", x.nbytes, both_find_a_last_nan)
 
 
+def small_call(bench: Bench) -> Contest:
+    a = bench.random(8, 8)
+    return Contest(partial(ts.matmul, a, a), {"PyTorch": lambda: a @ a}, "gemm", 2 * 8**3, calls=200)
+
+
 ROWS = [
     Row("attention", partial(attention, length=33654), 0.85, 1.0),
     Row("attention-9122", partial(attention, length=9122)),
@@ -179,6 +186,7 @@ ROWS = [
     Row("linear-5376-28672", partial(linear, given=5376, made=28672)),
     Row("linear-14336-5376", partial(linear, given=14336, made=5376)),
     Row("check", check, 0.85, 0.8, of_ceiling=True),
+    Row("small-call", small_call),
 ]
 
 

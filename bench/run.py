@@ -19,7 +19,7 @@ import truespan as ts
 from measure import agree, median_seconds, with_peak_bytes
 from rows import ROWS, Bench, Ceiling, Row, ceiling_peers, founding_matrix
 
-_COLUMNS = "{:<19}{:>10}{:>14}  {:<11}{:>14}{:>7}  {:<15}{:>13}{:>9}{:>9}{:>9}  {}"
+_COLUMNS = "{:<19}{:>11}{:>14}  {:<11}{:>14}{:>7}  {:<15}{:>13}{:>9}{:>9}{:>9}  {}"
 _HEADINGS = "row, time, rate, peer, its rate, ratio, target, of ceiling, peak, peer's, scratch, kernel"
 
 
@@ -62,7 +62,7 @@ def run(row: Row, bench: Bench, budget: float) -> Outcome:
         agrees &= contest.agree() if contest.agree else agree(ours, theirs)
         del theirs
     del ours
-    peer_seconds = median_seconds({"ours": contest.ours, **contest.peers}, bench.cuda, budget)
+    peer_seconds = median_seconds({"ours": contest.ours, **contest.peers}, bench.cuda, budget, contest.calls)
     seconds = peer_seconds.pop("ours")
     peer = min(peer_seconds, key=peer_seconds.__getitem__)
     ratio = peer_seconds[peer] / seconds
@@ -89,6 +89,10 @@ def run(row: Row, bench: Bench, budget: float) -> Outcome:
     )
 
 
+def show_time(seconds: float) -> str:
+    return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} µs"
+
+
 def show_rate(rate: float, ceiling: Ceiling) -> str:
     if ceiling != "gemm":
         return f"{rate / 1e9:.1f} GB/s"
@@ -103,7 +107,7 @@ def show(outcome: Outcome) -> str:
     target = f"{outcome.target}{'' if outcome.target_is_share else 'x'} {'met' if outcome.met else 'MISSED'}"
     return _COLUMNS.format(
         outcome.row,
-        f"{outcome.seconds * 1e3:.2f} ms",
+        show_time(outcome.seconds),
         show_rate(outcome.amount / outcome.seconds, outcome.ceiling),
         outcome.peer,
         show_rate(outcome.amount / outcome.peer_seconds[outcome.peer], outcome.ceiling),
