@@ -5,11 +5,37 @@
 // when b's columns lie in aligned runs.
 #include "chunked.cuh"
 
+// Terms that a thread reads before it adds them: one line of the cache, when they lie in a run.
+constexpr int AT_ONCE = VECTOR > 1 ? 8 * VECTOR : 32;
+using Terms = Pack<T, VECTOR>;
+
+// The next terms of this thread's column. `first` is where its warp's `columns` columns start.
+DEVICE void read_terms(const Params& p, const T* first, int columns, Terms (&terms)[AT_ONCE / VECTOR]) {
+    const int lane = threadIdx.x % 32;
+    const auto column = [&](int index) { return first + min(index, columns - 1) * p.b.column_stride; };
+    if constexpr (VECTOR == 1) {
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; ++i) terms[i].at[0] = column(lane)[i * p.b.row_stride];
+    } else {
+        // Eight lanes read one column's line together, and hand it to its owner.
+        __shared__ Terms lines[THREADS][8 + 1];
+#pragma unroll
+        for (int i = 0; i < 8; ++i) terms[i] = Terms::load(column(i * 4 + lane / 8) + lane % 8 * VECTOR);
+        __syncwarp();
+#pragma unroll
+        for (int i = 0; i < 8; ++i) lines[threadIdx.x - lane + i * 4 + lane / 8][lane % 8] = terms[i];
+        __syncwarp();
+#pragma unroll
+        for (int i = 0; i < 8; ++i) terms[i] = lines[threadIdx.x][i];
+    }
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS) few_rows(const __grid_constant__ Params p) {
-    constexpr int AT_ONCE = 32;
     __shared__ alignas(16) Partial rows[CHUNK][ROWS];
     u64 item = blockIdx.x;
-    const i64 column = p.tiles.split(item) * THREADS + threadIdx.x, chunk = p.chunks.split(item);
+    // Neighbouring blocks read neighbouring memory.
+    const i64 inner = (VECTOR > 1 ? p.chunks : p.tiles).split(item), outer = (VECTOR > 1 ? p.tiles : p.chunks).split(item);
+    const i64 column = (VECTOR > 1 ? outer : inner) * THREADS + threadIdx.x, chunk = VECTOR > 1 ? inner : outer;
     const Coordinates<3> at(item, p.batch);
     const int length = clamp_to(p.k - chunk * CHUNK, 0, CHUNK);
     for (int i = threadIdx.x; i < ROWS * CHUNK; i += THREADS) {
@@ -17,9 +43,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) few_rows(const __grid_cons
         rows[k][row] = row < p.m && k < length ? cast<Partial>(*p.a.at(at, row, chunk * CHUNK + k)) : 0;
     }
     __syncthreads();
-    if (column >= p.n) return;
+    const int lane = threadIdx.x % 32, columns = clamp_to(p.n - (column - lane), 0, 32);
+    if (columns == 0) return;
 
-    const T* b = p.b.at(at, chunk * CHUNK, column);
     Partial sums[ROWS] = {};
     const auto add = [&](int k, T term) {
 #pragma unroll
@@ -27,12 +53,13 @@ extern "C" __global__ void __launch_bounds__(THREADS) few_rows(const __grid_cons
     };
     int k = 0;
     for (; k + AT_ONCE <= length; k += AT_ONCE) {
-        Pack<T, VECTOR> terms[AT_ONCE / VECTOR];
-#pragma unroll
-        for (int i = 0; i < AT_ONCE; i += VECTOR) terms[i / VECTOR] = terms[0].load(b + (k + i) * p.b.row_stride);
+        Terms terms[AT_ONCE / VECTOR];
+        read_terms(p, p.b.at(at, chunk * CHUNK + k, column - lane), columns, terms);
 #pragma unroll
         for (int i = 0; i < AT_ONCE; ++i) add(k + i, terms[i / VECTOR].at[i % VECTOR]);
     }
+    if (column >= p.n) return;
+    const T* b = p.b.at(at, chunk * CHUNK, column);
 #pragma unroll 4
     for (; k < length; ++k) add(k, b[k * p.b.row_stride]);
 #pragma unroll

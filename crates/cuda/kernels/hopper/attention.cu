@@ -130,6 +130,7 @@ struct Queries {
 
 DEVICE void issue_values(const Rings& rings, u32 (&weights)[KEYS / MMA_TERMS][4], float (&sums)[SUMS]) {
     const SharedOperand<true, KEY_BOX_BYTES> v(rings.v.data());
+    rings.v.wait_until_full();
     begin_products();
 #pragma unroll
     for (int i = 0; i < KEYS / MMA_TERMS; ++i) Wgmma<VALUE_DEPTH>::from_registers<true>(sums, weights[i], v.at(i), true);
@@ -171,27 +172,22 @@ DEVICE void attend(const Params& p, Rings& rings, Turns turns, int first_row, in
     if (Q_IN_REGISTERS) finish_stage(rings.q);
     weigh(0);
     prepare_values();
-    if (X & 1 && blocks > 1) rings.k.wait_until_full();
     for (int block = 1; block < blocks; ++block) {
-        if (!(X & 1)) rings.k.wait_until_full();
-        if (X & 2) rings.v.wait_until_full();
+        rings.k.wait_until_full();
         turns.wait();
         queries.issue_scores(rings, scores);
         if (X & 8) turns.pass();
-        if (!(X & 2)) rings.v.wait_until_full();
         issue_values(rings, weights, sums);
         if (!(X & 8)) turns.pass();
         wait_for_products<1>();
         weigh(block);
         pin(scores);
-        if (X & 1 && block + 1 < blocks) rings.k.wait_until_full();
         wait_for_products<0>();
         pin(sums);
         finish_stage(rings.v);
         prepare_values();
     }
     if (!Q_IN_REGISTERS) finish_stage(rings.q);
-    rings.v.wait_until_full();
     issue_values(rings, weights, sums);
     wait_for_products<0>();
     pin(sums);

@@ -6,11 +6,14 @@ use truespan_core::problem::reduce::Bounds;
 use truespan_core::{Bindings, DType, KernelSpec, Result, Tiling, error, merge_dims};
 
 use super::map::VECTOR_BYTES;
-use super::{Card, Recipe, Submit, tune};
+use super::{Card, Recipe, Submit};
 use crate::command::{Command, Params, dims_of};
 use crate::program::Program;
 
 const THREADS: u64 = 256;
+const VECTORS_PER_THREAD: u64 = 4;
+/// Enough to even out the last wave, and few enough that a tensor full of NaN makes few atomics.
+const BLOCKS_PER_MULTIPROCESSOR: u64 = 256;
 
 pub(super) struct Check<'a> {
     problem: &'a Problem,
@@ -28,7 +31,7 @@ impl<'a> Check<'a> {
             .map(|axis| Tiling::tiles(if axis == rank { vector } else { 1 }))
             .chain([Tiling::UNCUT]);
         let spec =
-            KernelSpec { tiles_per_group: THREADS * tune("CHECK_V", 4), ..KernelSpec::new("check", axes) };
+            KernelSpec { tiles_per_group: THREADS * VECTORS_PER_THREAD, ..KernelSpec::new("check", axes) };
         Self { problem, bounds, card, vector, spec }
     }
 
@@ -75,8 +78,8 @@ impl Recipe for Check<'_> {
             .with("RANK", input.dims().len() as u64)
             .with("ROW_RANK", rows.len() as u64)
             .with("VECTOR", self.vector)
-            .with("VECTORS_PER_THREAD", tune("CHECK_V", 4));
-        let blocks = launch.groups.min(self.card.multiprocessors * tune("CHECK_B", 64));
+            .with("VECTORS_PER_THREAD", VECTORS_PER_THREAD);
+        let blocks = launch.groups.min(self.card.multiprocessors * BLOCKS_PER_MULTIPROCESSOR);
         let clears = (!launch.resumes).then_some((bindings.address(tally)?, tally.span()));
         submit(Command { clears, ..Command::new(program, blocks, THREADS, params) })
     }

@@ -7,13 +7,14 @@ use truespan_core::{Bindings, KernelSpec, Result, Tiling};
 
 use super::map::VECTOR_BYTES;
 use super::product::{Product, Totals};
-use super::{Recipe, Submit, gemm, tune};
+use super::{Recipe, Submit, gemm};
 use crate::command::{Command, Matrices};
 use crate::program::Program;
 
 pub(super) const FEW_ROWS: u64 = 8;
 
-const THREADS: u64 = 256;
+const MATVEC_THREADS: u64 = 256;
+const FEW_ROWS_THREADS: u64 = 128;
 const JOIN_THREADS: u64 = 64;
 /// Bytes of one column of a matvec's chunk, as partial sums in shared memory.
 const MATVEC_CHUNK_BYTES: u64 = 4096;
@@ -40,9 +41,9 @@ impl Chunked {
         let totals = Totals { dtype: problem.dtype(), long: true };
         let chunk = MATVEC_CHUNK_BYTES / totals.partial_bytes();
         let (form, name, tile) = match shape.a_rows_are_runs {
-            true => (Form::MatvecByRows, "matvec by rows", tune("MV_TILE", 32)),
+            true => (Form::MatvecByRows, "matvec by rows", 32),
             // Each warp's sums for the tile take the chunk's place in shared memory.
-            false => (Form::MatvecByColumns, "matvec by columns", chunk / (THREADS / 32)),
+            false => (Form::MatvecByColumns, "matvec by columns", chunk / (MATVEC_THREADS / 32)),
         };
         let matrix =
             [Tiling::tiles(tile), Tiling::tiles(shape.n), Tiling { tile: chunk, ..Tiling::chunks(chunk) }];
@@ -52,13 +53,16 @@ impl Chunked {
     pub fn few_rows(problem: &Problem) -> Self {
         let (shape, chunk) = (Shape::of(problem), gemm::CHUNK);
         let totals = Totals::for_sum(problem.dtype(), shape.k);
-        let matrix =
-            [Tiling::tiles(shape.m), Tiling::tiles(THREADS), Tiling { tile: chunk, ..Tiling::chunks(chunk) }];
+        let matrix = [
+            Tiling::tiles(shape.m),
+            Tiling::tiles(FEW_ROWS_THREADS),
+            Tiling { tile: chunk, ..Tiling::chunks(chunk) },
+        ];
         Self {
             form: Form::FewRows,
             totals,
             chunk,
-            tile: THREADS,
+            tile: FEW_ROWS_THREADS,
             spec: totals.spec("gemm of few rows", shape, matrix),
         }
     }
@@ -107,11 +111,15 @@ impl Recipe for Chunked {
             params.words([partials]).divisors([product.k.div_ceil(self.chunk), tiles, product.n]);
             params
         };
-        let long_side = if self.form == Form::FewRows { product.n } else { product.m };
+        let (long_side, threads) = if self.form == Form::FewRows {
+            (product.n, FEW_ROWS_THREADS)
+        } else {
+            (product.m, MATVEC_THREADS)
+        };
         submit(Command::new(
             self.program(&product),
             launch.groups,
-            THREADS,
+            threads,
             params(long_side.div_ceil(self.tile)),
         ))?;
         if partials == 0 {

@@ -5,11 +5,12 @@ use truespan_core::problem::map::MapOp;
 use truespan_core::problem::{Dim, PadMode, Problem};
 use truespan_core::{Bindings, DType, KernelSpec, Layout, PerAxis, Result, Tiling, error};
 
-use super::{Recipe, Submit, tune};
+use super::{Recipe, Submit};
 use crate::command::{Command, Params, dims_of};
 use crate::program::{Program, Value};
 
 const THREADS: u64 = 256;
+const VECTORS_PER_THREAD: u64 = 2;
 /// Three counts below this add up, with a block's overhang, inside 31 bits.
 const NARROW_COUNT: u64 = 1 << 29;
 
@@ -53,7 +54,7 @@ impl<'a> Map<'a> {
             problem,
             op,
             vector,
-            spec: KernelSpec { tiles_per_group: THREADS * tune("MAP_V", 2), ..KernelSpec::new(name, axes) },
+            spec: KernelSpec { tiles_per_group: THREADS * VECTORS_PER_THREAD, ..KernelSpec::new(name, axes) },
         }
     }
 
@@ -141,7 +142,7 @@ impl Recipe for Map<'_> {
             .with("EDGE", self.edge()?)
             .with("RANK", extents.len() as u64)
             .with("VECTOR", self.vector)
-            .with("VECTORS_PER_THREAD", tune("MAP_V", 2))
+            .with("VECTORS_PER_THREAD", VECTORS_PER_THREAD)
             .with("SPANS_ROWS", spans_rows)
             .with("FULL", full)
             .with("Index", if narrow { DType::I32 } else { DType::I64 })
