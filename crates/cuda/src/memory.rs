@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use cudarc::driver::sys::{self, CUmemPool_attribute};
 use truespan_core::storage::adopt;
-use truespan_core::{Allocator, Block, Error, ErrorKind, Result, Stream, error};
+use truespan_core::{Allocator, Block, ErrorKind, Result, Stream, error};
 
 use crate::driver::{DeviceContext, checked, query, raw_stream};
 
@@ -73,31 +73,39 @@ impl Pool {
         reading.1
     }
 
-    fn refusal(&self, bytes: u64) -> Error {
-        let (ordinal, free) = (self.context.ordinal(), self.free_bytes().unwrap_or(0));
-        error!(
-            OutOfMemory,
-            "{bytes} bytes are needed on cuda:{ordinal}, which has {free} free; free some, or work in parts"
-        )
+    /// The address of a new block; none if the device has no room.
+    fn try_allocate(&self, bytes: u64, stream: Stream) -> Result<Option<u64>> {
+        // The driver would map all that it can before it gives up.
+        if bytes > KEPT_BYTES && bytes > self.free_bytes()? {
+            return Ok(None);
+        }
+        // SAFETY: the pool is live, and the caller vouches for the stream.
+        let allocate = |address| unsafe { sys::cuMemAllocFromPoolAsync(address, bytes as usize, self.pool, raw_stream(stream)) };
+        match query(0, "allocating memory", allocate) {
+            Err(cause) if cause.kind() == ErrorKind::OutOfMemory => Ok(None),
+            outcome => outcome.map(Some),
+        }
     }
 }
 
 impl Allocator for Pool {
     fn allocate(&self, bytes: u64, stream: Stream) -> Result<Block> {
         let _entered = self.context.enter()?;
-        // The driver would map all that it can before it gives up.
-        if bytes > KEPT_BYTES && bytes > self.free_bytes()? {
-            return Err(self.refusal(bytes));
+        let mut address = self.try_allocate(bytes, stream)?;
+        if address.is_none() && bytes <= self.total_bytes {
+            // Memory that was freed comes back only once the work queued before has run.
+            // SAFETY: a context is current.
+            checked(unsafe { sys::cuCtxSynchronize() }, "waiting for freed memory")?;
+            address = self.try_allocate(bytes, stream)?;
         }
-        // SAFETY: the pool is live, and the caller vouches for the stream.
-        let allocate = |address| unsafe {
-            sys::cuMemAllocFromPoolAsync(address, bytes as usize, self.pool, raw_stream(stream))
+        let Some(address) = address else {
+            let (ordinal, free) = (self.context.ordinal(), self.free_bytes()?);
+            return Err(error!(
+                OutOfMemory,
+                "{bytes} bytes are needed on cuda:{ordinal}, which has {free} free; free some, or work in parts"
+            ));
         };
-        match query(0, "allocating memory", allocate) {
-            Ok(address) => Ok(adopt(address, bytes, Allocation { context: self.context, address, stream })),
-            Err(cause) if cause.kind() == ErrorKind::OutOfMemory => Err(self.refusal(bytes)),
-            Err(cause) => Err(cause),
-        }
+        Ok(adopt(address, bytes, Allocation { context: self.context, address, stream }))
     }
 }
 
