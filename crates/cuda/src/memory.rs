@@ -80,7 +80,9 @@ impl Pool {
             return Ok(None);
         }
         // SAFETY: the pool is live, and the caller vouches for the stream.
-        let allocate = |address| unsafe { sys::cuMemAllocFromPoolAsync(address, bytes as usize, self.pool, raw_stream(stream)) };
+        let allocate = |address| unsafe {
+            sys::cuMemAllocFromPoolAsync(address, bytes as usize, self.pool, raw_stream(stream))
+        };
         match query(0, "allocating memory", allocate) {
             Err(cause) if cause.kind() == ErrorKind::OutOfMemory => Ok(None),
             outcome => outcome.map(Some),

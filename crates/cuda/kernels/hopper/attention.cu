@@ -6,7 +6,7 @@
 // warpgroups take turns to issue, so that one's softmax falls in another's products.
 //
 // Set by the host: T, DEPTH and VALUE_DEPTH (rounded up to 16 and 8), KEYS, CONSUMERS, STAGES, CLUSTER,
-// Q_IN_REGISTERS, CARRIES, THREADS, SHARED_BYTES.
+// CARRIES, THREADS, SHARED_BYTES.
 #include "attention_ends.cuh"
 
 struct Params : Heads {
@@ -93,40 +93,25 @@ struct Turns {
     int consumer;
 
     DEVICE void wait() const {
-        if (CONSUMERS > 1 && !(X & 4)) asm volatile("bar.sync %0, %1;" ::"r"(1 + consumer), "n"(2 * WARPGROUP) : "memory");
+        asm volatile("bar.sync %0, %1;" ::"r"(1 + consumer), "n"(2 * WARPGROUP) : "memory");
     }
 
     DEVICE void pass() const {
         const int next = consumer + 1 == CONSUMERS ? 0 : consumer + 1;
-        if (CONSUMERS > 1 && !(X & 4)) asm volatile("bar.arrive %0, %1;" ::"r"(1 + next), "n"(2 * WARPGROUP) : "memory");
+        asm volatile("bar.arrive %0, %1;" ::"r"(1 + next), "n"(2 * WARPGROUP) : "memory");
     }
 };
 
-// One warpgroup's queries, for the length of a tile.
-struct Queries {
-    u32 lines;
-    u32 fragments[Q_IN_REGISTERS ? DEPTH / MMA_TERMS : 1][4];
-
-    DEVICE Queries(Rings& rings, int consumer) : lines(rings.q.data() + consumer * MMA_ROWS * LINE_BYTES) {
-        rings.q.wait_until_full();
-        if (!Q_IN_REGISTERS) return;
-        const u32 own_lines = lines + threadIdx.x % WARPGROUP / 32 * 16 * LINE_BYTES;
+DEVICE void issue_scores(const Rings& rings, Turns turns, float (&scores)[SCORES]) {
+    const SharedOperand<false, QUERY_BOX_BYTES> q(rings.q.data() + turns.consumer * MMA_ROWS * LINE_BYTES);
+    const SharedOperand<false, KEY_BOX_BYTES> k(rings.k.data());
+    rings.k.wait_until_full();
+    turns.wait();
+    begin_products();
 #pragma unroll
-        for (int i = 0; i < DEPTH / MMA_TERMS; ++i) load_fragment(own_lines + i / 4 * QUERY_BOX_BYTES, i % 4 * MMA_TERMS, fragments[i]);
-    }
-
-    DEVICE void issue_scores(const Rings& rings, float (&scores)[SCORES]) const {
-        const SharedOperand<false, QUERY_BOX_BYTES> q(lines);
-        const SharedOperand<false, KEY_BOX_BYTES> k(rings.k.data());
-        begin_products();
-#pragma unroll
-        for (int i = 0; i < DEPTH / MMA_TERMS; ++i) {
-            if (Q_IN_REGISTERS) Wgmma<KEYS>::from_registers<false>(scores, fragments[i], k.at(i), i > 0);
-            else Wgmma<KEYS>::from_shared<false, false>(scores, q.at(i), k.at(i), i > 0);
-        }
-        commit_products();
-    }
-};
+    for (int i = 0; i < DEPTH / MMA_TERMS; ++i) Wgmma<KEYS>::from_shared<false, false>(scores, q.at(i), k.at(i), i > 0);
+    commit_products();
+}
 
 DEVICE void issue_values(const Rings& rings, u32 (&weights)[KEYS / MMA_TERMS][4], float (&sums)[SUMS]) {
     const SharedOperand<true, KEY_BOX_BYTES> v(rings.v.data());
@@ -163,22 +148,16 @@ DEVICE void attend(const Params& p, Rings& rings, Turns turns, int first_row, in
         pin(sums);
     };
 
-    const Queries queries(rings, turns.consumer);
-    rings.k.wait_until_full();
-    turns.wait();
-    queries.issue_scores(rings, scores);
+    rings.q.wait_until_full();
+    issue_scores(rings, turns, scores);
     turns.pass();
     wait_for_products<0>();
-    if (Q_IN_REGISTERS) finish_stage(rings.q);
     weigh(0);
     prepare_values();
     for (int block = 1; block < blocks; ++block) {
-        rings.k.wait_until_full();
-        turns.wait();
-        queries.issue_scores(rings, scores);
-        if (X & 8) turns.pass();
+        issue_scores(rings, turns, scores);
         issue_values(rings, weights, sums);
-        if (!(X & 8)) turns.pass();
+        turns.pass();
         wait_for_products<1>();
         weigh(block);
         pin(scores);
@@ -187,7 +166,7 @@ DEVICE void attend(const Params& p, Rings& rings, Turns turns, int first_row, in
         finish_stage(rings.v);
         prepare_values();
     }
-    if (!Q_IN_REGISTERS) finish_stage(rings.q);
+    finish_stage(rings.q);
     issue_values(rings, weights, sums);
     wait_for_products<0>();
     pin(sums);
@@ -224,10 +203,10 @@ hopper_attention(const __grid_constant__ TensorMap q, const __grid_constant__ Te
 
     const int warpgroup = warpgroup_index();
     if (warpgroup == 0) {
-        if (CONSUMERS > 1) give_registers<CONSUMERS == 2 ? 40 : 32>();
+        give_registers<CONSUMERS == 2 ? 40 : 32>();
         if (threadIdx.x == 0) produce(p, q, k, v, rings);
     } else {
-        if (CONSUMERS > 1) take_registers<CONSUMERS == 2 ? 232 : 160>();
+        take_registers<CONSUMERS == 2 ? 232 : 160>();
         consume(p, rings, warpgroup - 1);
     }
     // A block must outlive the arrivals that its neighbours send it.

@@ -46,20 +46,10 @@ template <int PENDING> DEVICE void wait_for_stores() { asm volatile("cp.async.bu
 // Makes this thread's writes to shared memory visible to the copy engine.
 DEVICE void publish_to_copy_engine() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-// The address that this lane gives to move 16 × 16 halves, at `column`, between the registers of a
-// warp and the 16 swizzled lines that start at `lines`.
-DEVICE u32 fragment_address(u32 lines, int column) {
-    const u32 lane = threadIdx.x % 32, line = lane % 16;
-    return lines + line * LINE_BYTES + ((column / 8 + lane / 16) ^ (line % 8)) * 16;
-}
-
+// Moves 16 × 16 halves from the registers of a warp to `column` of the 16 swizzled `lines`.
 DEVICE void store_fragment(u32 lines, int column, const u32 (&pairs)[4]) {
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(fragment_address(lines, column)),
+    const u32 lane = threadIdx.x % 32, line = lane % 16;
+    const u32 address = lines + line * LINE_BYTES + ((column / 8 + lane / 16) ^ (line % 8)) * 16;
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
                  "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3]) : "memory");
-}
-
-DEVICE void load_fragment(u32 lines, int column, u32 (&pairs)[4]) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])
-                 : "r"(fragment_address(lines, column)) : "memory");
 }

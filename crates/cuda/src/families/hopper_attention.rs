@@ -10,10 +10,11 @@ use super::attention::Heads;
 use super::hopper_gemm::{
     MMA_ROWS, SHARED_BYTES, SHARED_OVERHEAD, WARPGROUP, cluster_size, hopper_program, persistent_blocks,
 };
-use super::{Card, Recipe, Submit, tune};
+use super::{Card, Recipe, Submit};
 use crate::command::{Command, Matrices};
 use crate::tensor_map::{BOX_WIDTH, LINE_BYTES, LONGEST_DIM, TensorMap};
 
+const NARROW_HEAD: u64 = 80;
 const DEEPEST_HEAD: u64 = 256;
 const MOST_STAGES: u64 = 4;
 
@@ -24,7 +25,7 @@ pub(super) struct HopperAttention {
     /// The head dims, rounded up to what wgmma takes.
     depth: u64,
     value_depth: u64,
-    /// Keys in one block. The bits depend on it, so it may depend on the head dims and the mask alone.
+    /// Keys in one block. The bits depend on it, so it may depend on the head dims alone.
     keys: u64,
     consumers: u64,
     spec: KernelSpec,
@@ -49,8 +50,12 @@ impl HopperAttention {
             return None;
         }
         let (depth, value_depth) = (depth.next_multiple_of(16), value_depth.next_multiple_of(8));
-        let keys = tune("A_KEYS", if depth.max(value_depth) <= 128 { 128 } else { 64 });
-        let consumers = tune("A_CONSUMERS", 2);
+        let keys = if depth.max(value_depth) <= 128 { 128 } else { 64 };
+        // With narrow heads the softmax takes longer than the products, and a third consumer hides
+        // it: an eighth faster, if the longer tile wastes no more than that.
+        let padded = |consumers| problem.axes[QUERIES].extent.next_multiple_of(consumers * MMA_ROWS);
+        let takes_three = depth.max(value_depth) <= NARROW_HEAD && padded(3) / 9 * 8 < padded(2);
+        let consumers = if takes_three { 3 } else { 2 };
         let rows = [Tiling::tiles(1); 3]
             .into_iter()
             .chain([Tiling::tiles(consumers * MMA_ROWS).at_most(LONGEST_DIM)]);
@@ -80,10 +85,7 @@ impl Recipe for HopperAttention {
         let Heads { q, k, v, mut params } = Heads::new(launch, bindings, self.scores)?;
         let queries = self.consumers * MMA_ROWS;
         let query_tiles = launch.piece.extents[QUERIES].div_ceil(queries);
-        let cluster = tune(
-            "A_CLUSTER",
-            if self.scores.diagonal.is_none() { cluster_size(query_tiles, launch.groups) } else { 1 },
-        );
+        let cluster = cluster_size(query_tiles, launch.groups);
         let query_tiles = query_tiles.div_ceil(cluster);
         let tiles = q.batch().iter().product::<u64>() * query_tiles;
         params.words([query_tiles, tiles]);
@@ -96,10 +98,8 @@ impl Recipe for HopperAttention {
             .with("VALUE_DEPTH", self.value_depth)
             .with("KEYS", self.keys)
             .with("CONSUMERS", self.consumers)
-            .with("STAGES", stages.min(tune("A_STAGES", MOST_STAGES)))
+            .with("STAGES", stages.min(MOST_STAGES))
             .with("CLUSTER", cluster)
-            .with("Q_IN_REGISTERS", tune("A_QREG", 0) == 1)
-            .with("X", tune("A_X", 0))
             .with("CARRIES", launch.carry.is_some());
         let boxed = [(q, queries), (k, self.keys / cluster), (v, self.keys / cluster)];
         let maps = boxed.map(|(matrices, lines)| TensorMap::new(&matrices, Matrices::COLUMNS, lines)).into();

@@ -9,7 +9,7 @@ use truespan_core::problem::matmul::{A, B, LONGEST_F32_SUM, Shape};
 use truespan_core::{Bindings, DType, KernelSpec, Result, Tiling};
 
 use super::product::{Product, Totals};
-use super::{Card, Recipe, Submit, tune};
+use super::{Card, Recipe, Submit};
 use crate::command::{Command, Matrices};
 use crate::program::Program;
 use crate::tensor_map::{BOX_WIDTH, LINE_BYTES, LONGEST_DIM, TensorMap};
@@ -38,9 +38,9 @@ struct Tile {
 
 const TILES: [Tile; 4] = [
     Tile { consumers: 2, columns: 256, cost: 100 },
-    Tile { consumers: 2, columns: 192, cost: 104 },
-    Tile { consumers: 2, columns: 128, cost: 118 },
-    Tile { consumers: 1, columns: 64, cost: 220 },
+    Tile { consumers: 2, columns: 192, cost: 106 },
+    Tile { consumers: 2, columns: 128, cost: 112 },
+    Tile { consumers: 1, columns: 64, cost: 240 },
 ];
 
 pub(super) struct HopperGemm {
@@ -68,7 +68,6 @@ impl HopperGemm {
         // Two levels of sums need twice the registers.
         let tile =
             TILES.into_iter().filter(|tile| chunk_steps == 0 || tile.columns <= 128).min_by_key(time)?;
-        let tile = TILES.get(tune("G_TILE", 9) as usize).copied().unwrap_or(tile);
 
         let (rows, columns) = (shape.batch_rank, shape.batch_rank + 1);
         let across = [(A, rows, columns), (B, columns, rows)].map(|(operand, lines, terms)| {
@@ -99,7 +98,6 @@ impl Recipe for HopperGemm {
         let Tile { consumers, columns, .. } = self.tile;
         let row_tiles = m.div_ceil(consumers * MMA_ROWS);
         let cluster = if consumers > 1 { cluster_size(row_tiles, launch.groups) } else { 1 };
-        let cluster = tune("G_CLUSTER", cluster);
         let (row_tiles, column_tiles) = (row_tiles.div_ceil(cluster), n.div_ceil(columns));
         let tiles = items * row_tiles * column_tiles;
         params.words([row_tiles, column_tiles, tiles]);
@@ -121,7 +119,7 @@ impl Recipe for HopperGemm {
             .with("TILE_N", columns)
             .with("STAGES", (SHARED_BYTES - SHARED_OVERHEAD - store_bytes) / stage_bytes)
             .with("CLUSTER", cluster)
-            .with("BAND", tune("G_BAND", BAND_ROWS) / (cluster * consumers * MMA_ROWS))
+            .with("BAND", BAND_ROWS / (cluster * consumers * MMA_ROWS))
             .with("A_ACROSS", a_across)
             .with("B_ACROSS", b_across)
             .with("CHUNK_STEPS", self.chunk_steps)

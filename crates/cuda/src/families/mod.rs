@@ -72,7 +72,3 @@ fn select_matmul(problem: &Problem, card: Card) -> Box<dyn Recipe + '_> {
         Box::new(gemm::Gemm::new(problem))
     }
 }
-
-pub(crate) fn tune(name: &str, default: u64) -> u64 {
-    std::env::var(name).ok().and_then(|value| value.parse().ok()).unwrap_or(default)
-}

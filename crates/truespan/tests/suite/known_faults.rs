@@ -34,7 +34,7 @@ fn reals(tensor: &Tensor) -> Verdict<Vec<f64>> {
 }
 
 fn row_stride_of_2e30(target: &Target) -> Verdict {
-    let (parent, _reserved) = target.huge_parent((1 << 32) + 128)?;
+    let (_reserved, parent) = target.huge_parent((1 << 32) + 128)?;
     let a = retyped(&parent, 0, DType::F16)?.as_strided(&[3, 64], &[1 << 30, 1], 0)?;
     for row in 0..3 {
         upload(&f16::from_f32(row as f32 + 1.0).to_le_bytes().repeat(64), &a.narrow(0, row, 1)?)?;
@@ -48,7 +48,7 @@ fn row_stride_of_2e30(target: &Target) -> Verdict {
 }
 
 fn write_at_stride_2e31(target: &Target) -> Verdict {
-    let (parent, _reserved) = target.huge_parent((1 << 32) + 1)?;
+    let (_reserved, parent) = target.huge_parent((1 << 32) + 1)?;
     let (values, view) = (Tensor::from_slice(&[1u8, 2, 3], &[3])?, parent.slice(&[Index::step(1 << 31)])?);
     truespan::copy(&values).on(target.device).out(&view).run()?;
     for (at, value) in [(0, 1), (1 << 31, 2), (1 << 32, 3)] {
@@ -59,7 +59,7 @@ fn write_at_stride_2e31(target: &Target) -> Verdict {
 
 /// The count fits 20 bits, and the span needs 32.
 fn columns_of_a_huge_parent(target: &Target) -> Verdict {
-    let (parent, _reserved) = target.huge_parent(32_769 * 65_536)?;
+    let (_reserved, parent) = target.huge_parent(32_769 * 65_536)?;
     let columns = parent.reshape(&[32_769, 65_536])?.narrow(1, 0, 16)?;
     let values = Array::from_bits(columns.shape(), DType::U8, |at| at / 16 % 251);
     truespan::copy(&values.on(target.device)?).on(target.device).out(&columns).run()?;
@@ -71,7 +71,7 @@ fn columns_of_a_huge_parent(target: &Target) -> Verdict {
 }
 
 fn reflect_pad_with_batch_stride_2e30(target: &Target) -> Verdict {
-    let (parent, _reserved) = target.huge_parent((1 << 31) + 4)?;
+    let (_reserved, parent) = target.huge_parent((1 << 31) + 4)?;
     let x = parent.as_strided(&[3, 1, 2, 2], &[1 << 30, 0, 2, 1], 0)?;
     let image = |item: u8| [1, 2, 3, 4].map(|value| 10 * item + value);
     (0..3).try_for_each(|item| upload(&image(item), &x.narrow(0, item.into(), 1)?))?;

@@ -50,7 +50,7 @@ impl Boundary {
 
 fn in_huge_parent(target: &Target, row: &Row, dtype: DType) -> Verdict {
     let size = row.small.iter().map(|case| case.op.dtype(dtype).size()).filter(|_| row.takes_out);
-    let (parent, _reserved) =
+    let (_reserved, parent) =
         target.huge_parent(((1 << 32) + SPARE_ELEMENTS) * size.fold(dtype.size(), u64::max))?;
     let boundaries = Boundary::all();
     let mut turns = boundaries.iter().copied().cycle();

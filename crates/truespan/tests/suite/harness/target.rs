@@ -89,17 +89,17 @@ impl Target {
     }
 
     /// Bytes on the device of which a test touches few. On the host, the others cost nothing.
-    pub fn huge_parent(&self, bytes: u64) -> Verdict<(Tensor, Reservation)> {
+    /// The reservation comes first so that it is dropped last.
+    pub fn huge_parent(&self, bytes: u64) -> Verdict<(Reservation, Tensor)> {
         if !self.is_host() {
-            let reservation = self.reserve(bytes)?;
-            return Ok((testing::untouched(&[bytes], DType::U8, self.device)?, reservation));
+            return Ok((self.reserve(bytes)?, testing::untouched(&[bytes], DType::U8, self.device)?));
         }
         let pages = Pages::new(bytes as usize)?;
         let (address, device) = (pages.address as u64, self.device);
         let view =
             RawView { address, dtype: DType::U8, shape: &[bytes], strides: &[1], device, writable: true };
         // SAFETY: the pages are mapped for as long as their owner lives, and only the tensor uses them.
-        Ok((unsafe { Tensor::from_raw(view, pages) }?, self.reserve(0)?))
+        Ok((self.reserve(0)?, unsafe { Tensor::from_raw(view, pages) }?))
     }
 }
 
