@@ -133,10 +133,8 @@ impl DeviceContext {
     pub fn name(self) -> Result<String> {
         let mut name = [0u8; 256];
         // SAFETY: the driver writes at most the given length, which leaves the last zero in place.
-        checked(
-            unsafe { sys::cuDeviceGetName(name.as_mut_ptr().cast::<c_char>(), 255, self.device) },
-            "reading its name",
-        )?;
+        let status = unsafe { sys::cuDeviceGetName(name.as_mut_ptr().cast::<c_char>(), 255, self.device) };
+        checked(status, "reading its name")?;
         Ok(CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned())
     }
 

@@ -52,8 +52,8 @@ impl Pool {
 
     /// Bytes free on the device, and those that the pool holds unused.
     pub fn free_bytes(&self) -> Result<u64> {
-        // SAFETY: the pool is live, and both attributes are 64-bit integers.
         let read = |attribute| {
+            // SAFETY: the pool is live, and both attributes are 64-bit integers.
             query(0u64, "reading the pool", |bytes| unsafe {
                 sys::cuMemPoolGetAttribute(self.pool, attribute, bytes.cast())
             })

@@ -47,10 +47,8 @@ impl Queue {
         arguments.push(command.params.as_words().as_ptr().cast_mut().cast());
         if let Some((address, bytes)) = command.clears {
             // SAFETY: the bytes are a window of the launch's output, which the checker has passed.
-            checked(
-                unsafe { sys::cuMemsetD8Async(address, 0, bytes as usize, raw_stream(stream)) },
-                "clearing memory",
-            )?;
+            let status = unsafe { sys::cuMemsetD8Async(address, 0, bytes as usize, raw_stream(stream)) };
+            checked(status, "clearing memory")?;
         }
         let [blocks, threads, shared] =
             [command.blocks, command.threads, command.shared_bytes].map(Window::narrow::<u32>);
