@@ -99,7 +99,10 @@ fn founding_pad(target: &Target) -> Verdict {
 
 fn one_value_everywhere(target: &Target) -> Verdict {
     let stage = Stage::new(target, LONG)?;
-    let out = truespan::full(&[LONG], 7, DType::U8).on(target.device).run()?;
+    let out = truespan::full(&[LONG], 7, DType::U8)
+        .on(target.device)
+        .out(&stage.tensor(&[LONG], DType::U8)?)
+        .run()?;
     stage.compare(&out, LONG, |_, bytes| bytes.fill(7))?;
     let two = Tensor::from_slice(&[2i32], &[1])?.to_device(target.device)?.broadcast_to(&[LONG])?;
     truespan::copy(&two).dtype(DType::U8).on(target.device).out(&out).run()?;
@@ -155,8 +158,11 @@ fn normal(target: &Target) -> Verdict {
 
 /// One bad value on each side of each boundary, and then more than 32 bits can count.
 fn check(target: &Target) -> Verdict {
-    let _stage = Stage::new(target, 2 * LONG)?;
-    let x = truespan::full(&[LONG], 1, DType::F16).on(target.device).run()?;
+    let stage = Stage::new(target, 2 * LONG)?;
+    let x = truespan::full(&[LONG], 1, DType::F16)
+        .on(target.device)
+        .out(&stage.tensor(&[LONG], DType::F16)?)
+        .run()?;
     truespan::check(&x).max(1).on(target.device).run()?;
     let all = refusal(truespan::check(&x).max(0).on(target.device).run(), ErrorKind::BadTensor)?;
     require_eq!(all.findings().map(|found| found.out_of_range), Some(LONG));
@@ -170,7 +176,6 @@ fn check(target: &Target) -> Verdict {
 
 /// A count in 32 bits would stop at 2^20.
 fn long_sum(target: &Target) -> Verdict {
-    let _stage = Stage::new(target, 0)?;
     let (runs, run) = (1 + (1 << 12), 1 << 20);
     let one = truespan::full(&[1], 1, DType::F32).on(target.device).run()?.broadcast_to(&[runs * run])?;
     require_eq!(
@@ -205,7 +210,7 @@ fn transposed_matvec(target: &Target) -> Verdict {
 
 /// The scores would be 2^32 values.
 fn attention_scratch(target: &Target) -> Verdict {
-    let (_stage, length) = (Stage::new(target, 0)?, 65_536);
+    let length = 65_536;
     let arrays = [1, 2, 3].map(|seed| Array::random(&[1, 1, length, 72], DType::BF16, Data::Tame, seed));
     let [q, k, v] = arrays.each_ref().map(|array| array.on(target.device));
     let (q, k, v) = (q?, k?, v?);
@@ -264,7 +269,8 @@ fn transfer_of_4_gib(target: &Target) -> Verdict {
     }
     let sent = truespan::full(&[length], 0, DType::U8).on(host).run()?;
     stage.fill(&sent, length, bytes_from)?;
-    let there = sent.to_device(target.device)?;
+    let there =
+        truespan::ops::asarray(&sent, target.device).out(&stage.tensor(&[length], DType::U8)?).run()?;
     truespan::full(&[length], 0, DType::U8).out(&sent).run()?;
     truespan::ops::asarray(&there, host).out(&sent).run()?;
     stage.compare(&sent, length, bytes_from)

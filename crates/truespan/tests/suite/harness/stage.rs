@@ -1,16 +1,35 @@
 //! Filling and reading tensors of gigabytes, one test at a time.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread;
 
 use truespan::{DType, Device, Result, Scalar, Tensor, testing};
 use truespan_oracle::coordinates;
 
 use super::target::Reservation;
-use super::{Stop, Target, Verdict, format_of, upload};
+use super::{Stop, Target, Verdict, format_of, retyped, upload};
 
 const STRETCH_BYTES: u64 = 4 << 20;
+const ALIGNMENT: u64 = 256;
+/// Room to align a test's few tensors.
+const SPARE_BYTES: u64 = 16 * ALIGNMENT;
+/// What the largest test needs.
+const POOL_BYTES: u64 = 9_800_000_000;
+
+/// Memory that the tests waiting for the stage hand on, as fresh pages cost more than any of them.
+struct Pool {
+    block: Tensor,
+    _memory: Reservation,
+}
+
+impl Pool {
+    fn new(target: &Target) -> Verdict<Self> {
+        let bytes = POOL_BYTES.min(target.budget);
+        let memory = target.reserve(bytes)?;
+        Ok(Self { block: testing::untouched(&[bytes], DType::U8, target.device)?, _memory: memory })
+    }
+}
 
 /// The right to fill a device's memory, which one test has at a time.
 ///
@@ -18,15 +37,34 @@ const STRETCH_BYTES: u64 = 4 << 20;
 /// writes the bytes of the items from a given one on.
 pub struct Stage {
     device: Device,
-    _memory: Reservation,
+    pool: Arc<Pool>,
+    used: AtomicU64,
     _turn: MutexGuard<'static, ()>,
 }
 
 impl Stage {
+    /// For a test whose tensors take `bytes` in all.
     pub fn new(target: &Target, bytes: u64) -> Verdict<Self> {
+        static POOLS: [Mutex<Weak<Pool>>; 2] = [const { Mutex::new(Weak::new()) }; 2];
         static TURN: Mutex<()> = Mutex::new(());
+        target.afford(bytes + SPARE_BYTES)?;
+        let pool = {
+            let mut shared =
+                POOLS[usize::from(target.is_host())].lock().unwrap_or_else(PoisonError::into_inner);
+            let pool = shared.upgrade().map_or_else(|| Pool::new(target).map(Arc::new), Ok)?;
+            *shared = Arc::downgrade(&pool);
+            pool
+        };
         let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-        Ok(Self { device: target.device, _memory: target.reserve(bytes)?, _turn: turn })
+        Ok(Self { device: target.device, pool, used: AtomicU64::new(0), _turn: turn })
+    }
+
+    /// A tensor that holds whatever an earlier test left.
+    pub fn tensor(&self, shape: &[u64], dtype: DType) -> Result<Tensor> {
+        let count: u64 = shape.iter().product();
+        let start =
+            self.used.fetch_add((count * dtype.size()).next_multiple_of(ALIGNMENT), Ordering::Relaxed);
+        retyped(&self.pool.block, start, dtype)?.narrow(0, 0, count)?.reshape(shape)
     }
 
     /// Visits the first item and the count of each stretch of a few megabytes, on all cores.
@@ -78,13 +116,16 @@ impl Stage {
         items: u64,
         contents: impl Fn(u64, &mut [u8]) + Sync,
     ) -> Verdict<Tensor> {
-        let tensor = testing::untouched(shape, dtype, self.device)?;
+        let tensor = self.tensor(shape, dtype)?;
         self.fill(&tensor, items, contents).map(|()| tensor)
     }
 
     /// A tensor with every bit set, which is NaN in every float dtype.
     pub fn poisoned(&self, shape: &[u64], dtype: DType) -> Result<Tensor> {
-        truespan::full(shape, Scalar::Bits(u64::MAX >> (64 - 8 * dtype.size())), dtype).on(self.device).run()
+        truespan::full(shape, Scalar::Bits(u64::MAX >> (64 - 8 * dtype.size())), dtype)
+            .on(self.device)
+            .out(&self.tensor(shape, dtype)?)
+            .run()
     }
 
     /// Fails unless every element of `tensor` has the bits that `contents` gives.

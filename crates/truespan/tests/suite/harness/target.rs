@@ -22,7 +22,7 @@ pub struct Target {
     /// The same kernels on other numbers of threads.
     pub rethreaded: Vec<Device>,
     /// The bytes that tests may hold at once.
-    budget: u64,
+    pub budget: u64,
 }
 
 pub fn targets() -> Result<Vec<Target>> {
@@ -75,12 +75,18 @@ impl Target {
         self.device.kind() == DeviceKind::Cpu
     }
 
-    /// Waits until other tests leave `bytes` free. Skips the test if they never could.
-    pub fn reserve(&self, bytes: u64) -> Verdict<Reservation> {
+    /// Skips a test that needs more memory than there is.
+    pub fn afford(&self, bytes: u64) -> Verdict {
         if bytes > self.budget {
             let [needed, budget] = [bytes, self.budget].map(|bytes| bytes as f64 / 1e9);
             return Err(Stop::Skipped(format!("needs {needed:.1} GB, and {budget:.1} GB may be used")));
         }
+        Ok(())
+    }
+
+    /// Waits until other tests leave `bytes` free.
+    pub fn reserve(&self, bytes: u64) -> Verdict<Reservation> {
+        self.afford(bytes)?;
         let held = &HELD[usize::from(!self.is_host())];
         let total = held.0.lock().unwrap_or_else(PoisonError::into_inner);
         let room = held.1.wait_while(total, |total| *total + bytes > self.budget);
