@@ -118,6 +118,8 @@ pub struct KernelSpec {
     pub axes: PerAxis<Tiling>,
     /// A launch has `ceil(product of ceil(extent / tile) / tiles_per_group)` groups.
     pub tiles_per_group: u64,
+    /// Points of the problem that cost one unit of [`Limits::work`].
+    pub points_per_work: u64,
     /// Bytes of state, for each point of the parallel axes, that a launch hands to the next when
     /// a reduced axis is cut.
     pub carry_bytes: u64,
@@ -132,7 +134,14 @@ impl KernelSpec {
         axes: impl IntoIterator<Item = Tiling>,
     ) -> Self {
         let axes = axes.into_iter().collect();
-        Self { name: name.into(), axes, tiles_per_group: 1, carry_bytes: 0, demands: SmallVec::new() }
+        Self {
+            name: name.into(),
+            axes,
+            tiles_per_group: 1,
+            points_per_work: 1,
+            carry_bytes: 0,
+            demands: SmallVec::new(),
+        }
     }
 
     pub fn demand(&self, operand: usize) -> Option<Demand> {

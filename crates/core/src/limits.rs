@@ -19,7 +19,7 @@ pub struct Limits {
     pub grid: u64,
     /// Bytes of temporary memory in one call.
     pub scratch: u64,
-    /// Points of the problem, over all its axes, in one launch.
+    /// Multiply-adds in one launch: the points of its piece, unless the kernel says otherwise.
     pub work: u64,
 }
 

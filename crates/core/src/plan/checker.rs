@@ -42,7 +42,10 @@ fn check_piece(request: &Request<'_>, launch: &Launch) -> Verdict {
     let groups = u64::try_from(tiles.div_ceil(spec.tiles_per_group.into())).unwrap_or(u64::MAX);
     require(groups <= request.limits.grid, "there are more groups than the grid holds")?;
     require(groups == launch.groups || tiles > u64::MAX.into(), "the groups do not cover the piece")?;
-    require(work <= request.limits.work, "there is more work than one launch may do")?;
+    require(
+        work <= request.limits.work.saturating_mul(spec.points_per_work),
+        "there is more work than one launch may do",
+    )?;
     require((resumes, finishes) == (launch.resumes, launch.finishes), "the reduction's ends are mismarked")?;
     let needs_carry = spec.carry_bytes > 0 && (resumes || !finishes);
     require(needs_carry == launch.carry.is_some(), "the carry does not match the reduction")

@@ -58,7 +58,7 @@ impl<'a> Plan<'a> {
         if groups > limits.grid {
             return Err(all_axes().filter(|&axis| self.tiles(piece, axis) > 1).take(1).collect());
         }
-        if product(piece.extents.iter().copied()) > limits.work {
+        if product(piece.extents.iter().copied()).div_ceil(spec.points_per_work) > limits.work {
             return Err(all_axes().collect());
         }
 

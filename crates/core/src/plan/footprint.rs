@@ -31,7 +31,7 @@ impl Footprint {
             window = window.max(bytes);
             scratch = scratch.saturating_add(round_up(bytes, ALIGNMENT));
         }
-        Self { window, scratch, carry, work: product(piece.extents) }
+        Self { window, scratch, carry, work: product(piece.extents).div_ceil(spec.points_per_work) }
     }
 
     /// The error for a piece that neither fits nor can be cut.

@@ -50,7 +50,12 @@ impl HopperAttention {
             return None;
         }
         let (depth, value_depth) = (depth.next_multiple_of(16), value_depth.next_multiple_of(8));
-        let keys = if depth.max(value_depth) <= 128 { 128 } else { 64 };
+        // As many as the registers hold beside the sums.
+        let keys = match value_depth {
+            NARROW_HEAD => 112,
+            _ if depth.max(value_depth) <= 128 => 128,
+            _ => 64,
+        };
         // With narrow heads the softmax takes longer than the products, and a third consumer hides
         // it: an eighth faster, if the longer tile wastes no more than that.
         let padded = |consumers| problem.axes[QUERIES].extent.next_multiple_of(consumers * MMA_ROWS);
