@@ -19,6 +19,10 @@ pub struct DeviceInfo {
     pub total_memory: u64,
 }
 
+/// Waits until a download's target holds its bytes, while the device goes on with the work queued
+/// since. Dropping it abandons the download.
+pub type Arrival<'t> = Box<dyn FnOnce() -> Result<()> + 't>;
+
 /// One device.
 pub trait Backend: Send + Sync {
     fn info(&self) -> DeviceInfo;
@@ -37,11 +41,25 @@ pub trait Backend: Send + Sync {
     /// which dims have unit stride. It may not depend on the batch, M, alignment or `limits`.
     fn select<'a>(&'a self, problem: &'a Problem, limits: &Limits) -> Result<Box<dyn Kernel + 'a>>;
 
-    /// Copies host bytes into a block. `source` may be reused once this returns.
+    /// Copies host bytes into a block, in order with the work on `stream`. `source` may be reused
+    /// once this returns. A back end that queues the bytes must bound how many it holds.
     fn upload(&self, source: &[u8], block: &Block, offset: u64, stream: Stream) -> Result<()>;
 
     /// Copies bytes of a block to the host, after the work queued on `stream`, and waits for them.
     fn download(&self, block: &Block, offset: u64, target: &mut [u8], stream: Stream) -> Result<()>;
+
+    /// Starts a [`download`](Self::download) of the bytes that the work now queued on `stream`
+    /// leaves in the block. Work queued afterwards may overwrite them, and need not be waited for.
+    fn start_download<'t>(
+        &'t self,
+        block: &Block,
+        offset: u64,
+        target: &'t mut [u8],
+        stream: Stream,
+    ) -> Result<Arrival<'t>> {
+        self.download(block, offset, target, stream)?;
+        Ok(Box::new(|| Ok(())))
+    }
 
     /// Makes work queued on `later` from now on wait for the work now queued on `earlier`.
     fn order(&self, earlier: Stream, later: Stream) -> Result<()>;

@@ -23,7 +23,7 @@ mod view;
 mod wide;
 
 pub use backend::{
-    Backend, Bindings, Context, Demand, DeviceInfo, Kernel, KernelSpec, Stream, Tiling, WHOLE,
+    Arrival, Backend, Bindings, Context, Demand, DeviceInfo, Kernel, KernelSpec, Stream, Tiling, WHOLE,
 };
 pub use dtype::{DType, OpaqueType};
 pub use error::{Error, ErrorKind, Findings, Result};
