@@ -174,14 +174,16 @@ fn check(target: &Target) -> Verdict {
     Ok(())
 }
 
-/// A count in 32 bits would stop at 2^20.
+/// Zeros, but for a term on each side of each boundary. Each has a bit of the sum to itself.
 fn long_sum(target: &Target) -> Verdict {
-    let (runs, run) = (1 + (1 << 12), 1 << 20);
-    let one = truespan::full(&[1], 1, DType::F32).on(target.device).run()?.broadcast_to(&[runs * run])?;
-    require_eq!(
-        truespan::matmul(&one, &one).on(target.device).run()?.to_vec::<f32>()?,
-        [(runs * run) as f32]
-    );
+    let stage = Stage::new(target, 2 * LONG)?;
+    let x = stage.tensor(&[LONG], DType::F16)?;
+    truespan::full(&[LONG], 0, DType::F16).on(target.device).out(&x).run()?;
+    for (power, at) in [0, (1 << 31) - 1, 1 << 31, (1 << 32) - 1, 1 << 32, LONG - 1].into_iter().enumerate() {
+        upload(&f16::from(1u8 << power).to_le_bytes(), &x.narrow(0, at, 1)?)?;
+    }
+    let sum = truespan::matmul(&x, &x).on(target.device).run()?;
+    require_eq!(sum.to_vec::<f16>()?, [f16::from_f32(0b101_0101_0101 as f32)]);
     Ok(())
 }
 

@@ -3,13 +3,18 @@
 use truespan::{DType, Tensor};
 
 use crate::harness::{Arrangement, Array, Data, Module, Setup, Subject, Target, Verdict};
-use crate::table::{Items, Row};
+use crate::table::{Items, Row, rows};
 
 const COUNTS: [u64; 5] = [1, 2, 8, 17, 257];
 
 pub fn same_bits(module: &mut Module<'_>) {
     module.for_each_row("_items", |row| !row.batches.is_empty(), items);
     module.for_each_row("_runs", |_| true, runs);
+    for row in rows().iter().filter(|row| !row.large.is_empty()) {
+        for dtype in [DType::F16, DType::BF16, DType::F32] {
+            module.test(format_args!("{}_{dtype}_large", row.name), move |target| large(target, row, dtype));
+        }
+    }
 }
 
 fn items(target: &Target, row: &Row, dtype: DType) -> Verdict {
@@ -24,6 +29,17 @@ fn items(target: &Target, row: &Row, dtype: DType) -> Verdict {
                 }
             }
         }
+    }
+    Ok(())
+}
+
+/// A few items get other tiles than the whole batch does.
+fn large(target: &Target, row: &Row, dtype: DType) -> Verdict {
+    for case in &row.large {
+        let subject = Subject::new(target, row, case, dtype);
+        subject.verify(&subject.plain().with(0, Arrangement::Transposed))?;
+        let whole = subject.verify(&subject.plain())?.result;
+        case.items.iter().try_for_each(|&items| among_fewer(&subject, &subject.plain(), items, &whole))?;
     }
     Ok(())
 }

@@ -51,12 +51,19 @@ impl Reference {
             )));
         }
         // Poison is true as a bool, and may also sit where the oracle was not asked.
-        let all_finite = self.0.iter().all(|(_, expected)| expected.value.real().is_finite());
-        let is_poison = |&position: &u64| match result.format {
-            Format::Bool => result.element(position)[0] >= 0xf0,
-            _ => all_finite && result.value(position).real().is_nan(),
+        let may_be_nan = self.0.iter().any(|(_, expected)| !expected.value.real().is_finite());
+        let mut elements = result.bytes.chunks_exact(result.size());
+        let poisoned = match result.format {
+            Format::Bool => elements.position(|byte| byte[0] >= 0xf0),
+            format @ Format::Float { .. } if !may_be_nan => {
+                // The top byte alone clears nearly every number.
+                elements.position(|bytes| {
+                    bytes[bytes.len() - 1] & 0x7c == 0x7c && format.read(bytes).real().is_nan()
+                })
+            }
+            _ => None,
         };
-        let poisoned = (0..result.count()).find(is_poison).map(|at| coordinates(&result.shape, at));
+        let poisoned = poisoned.map(|at| coordinates(&result.shape, at as u64));
         require!(poisoned.is_none(), "poison at {:?}", poisoned.unwrap_or_default());
         Ok(())
     }

@@ -108,6 +108,10 @@ pub fn attention() -> Row {
             op(Bhsd, No).on(65_537, [1, 1], [1, 2], [8; 2]),
             op(Bshd, No).on(1, [65_537; 2], [1, 2], [64; 2]),
         ],
+        large: vec![
+            op(Bhsd, Square).scaled(1.0).on(1, [40, 40], [390; 2], [128; 2]).items(1, everything),
+            op(Bshd, No).scaled(1.0).on(2, [24, 8], [400, 270], [72; 2]).items(1, &[0]),
+        ],
         cuttable: vec![
             op(Bshd, No).scaled(1.0).on(1, [2, 1], [5, 700], [64; 2]),
             op(Bhsd, BottomRight).scaled(1.0).on(1, [1, 1], [420, 300], [128; 2]),

@@ -49,6 +49,9 @@ pub struct Row {
     pub edges: Vec<Case>,
     /// An axis past the 65,535 groups of a grid, or a sum past two levels of f32.
     pub long: Vec<Case>,
+    /// More tiles than a GPU has multiprocessors, which its widest tiles wait for. They are tried
+    /// in the dtypes that have tuned kernels.
+    pub large: Vec<Case>,
     /// Tried under shrunk limits.
     pub cuttable: Vec<Case>,
     /// The kinds of cut that those must take.
@@ -71,6 +74,7 @@ impl Row {
             degenerate: Vec::new(),
             edges: Vec::new(),
             long: Vec::new(),
+            large: Vec::new(),
             cuttable: Vec::new(),
             cuts: &[Cut::Parallel],
             least_window: 256 << 10,

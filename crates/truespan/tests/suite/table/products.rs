@@ -94,6 +94,7 @@ pub fn matmul() -> Row {
             product(&[65_537, 2, 3], &[65_537, 3, 1]),
             mkn([1, (1 << 22) + 24, 1]),
         ],
+        large: vec![rows([4090, 328, 2040]), rows([1400, 136, 1400])],
         cuttable: vec![
             mkn([9, 4500, 24]),
             mkn([300, 40, 280]),
@@ -161,6 +162,7 @@ pub fn linear() -> Row {
             biased(&[131, 2100], 7),
             case(Linear, &[&[65, 200], &[129, 200]]),
         ],
+        large: vec![biased(&[2040, 200], 1528).items(0, &[0]), biased(&[6200, 72], 1272).items(0, &[0])],
         cuttable: vec![biased(&[7, 4500], 17), biased(&[2, 150, 24], 280), biased(&[40, 9000], 2)],
         cuts: CUTS,
         least_window: 64 << 10,
