@@ -9,10 +9,12 @@ import argparse
 import fnmatch
 import functools
 import json
+import os
 import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 
 import truespan as ts
@@ -62,11 +64,21 @@ def run(row: Row, bench: Bench, budget: float) -> Outcome:
         agrees &= contest.agree() if contest.agree else agree(ours, theirs)
         del theirs
     del ours
-    peer_seconds = median_seconds({"ours": contest.ours, **contest.peers}, bench.cuda, budget, contest.calls)
-    seconds = peer_seconds.pop("ours")
+    # A ceiling that is the target takes turns with the row, as a peer does.
+    rivals, rivals_amount = ceiling_peers(bench, contest.ceiling) if row.of_ceiling else ({}, 0)
+    rivals = {f"ceiling: {name}": work for name, work in rivals.items()}
+    times = median_seconds(
+        {"ours": contest.ours, **contest.peers, **rivals}, bench.cuda, budget, contest.calls
+    )
+    seconds, peer_seconds = times["ours"], {name: times[name] for name in contest.peers}
+    ceiling = (
+        rivals_amount / min(times[name] for name in rivals)
+        if rivals
+        else ceiling_rate(bench, contest.ceiling)
+    )
     peer = min(peer_seconds, key=peer_seconds.__getitem__)
     ratio = peer_seconds[peer] / seconds
-    share = contest.amount / seconds / ceiling_rate(bench, contest.ceiling)
+    share = contest.amount / seconds / ceiling
     target = row.cuda_target if bench.cuda else row.cpu_target
     return Outcome(
         row=row.name,
@@ -121,6 +133,14 @@ def show(outcome: Outcome) -> str:
     )
 
 
+def peers_present() -> dict[str, str]:
+    """Which BLAS NumPy has, and which kernels it is held to, can halve its speed."""
+    blas = np.show_config(mode="dicts")["Build Dependencies"]["blas"]["name"]
+    if "OPENBLAS_CORETYPE" in os.environ:
+        blas += f", held to its {os.environ['OPENBLAS_CORETYPE']} kernels by OPENBLAS_CORETYPE"
+    return {"PyTorch": torch.__version__, "NumPy": f"{np.__version__} ({blas})"}
+
+
 def arguments() -> argparse.Namespace:
     names = [row.name for row in ROWS]
     parser = argparse.ArgumentParser(description=__doc__, epilog=f"Rows: {', '.join(names)}.")
@@ -154,7 +174,8 @@ def main() -> int:
         torch.cuda.set_device(bench.device)
     torch.manual_seed(0)
     hardware = f"{given.device.hardware} ({given.device.detail})"
-    print(f"truespan {ts.__version__} beside PyTorch {torch.__version__} on {hardware}\n")
+    versions = {"truespan": ts.__version__, **peers_present()}
+    print(hardware, *(f"{name} {version}" for name, version in versions.items()), sep="; ", end="\n\n")
     print(_COLUMNS.format(*_HEADINGS.split(", ")))
     outcomes, failures = [], {}
     for row in given.rows:
@@ -172,7 +193,7 @@ def main() -> int:
         report = {
             "device": bench.device,
             "hardware": hardware,
-            "versions": {"truespan": ts.__version__, "torch": torch.__version__},
+            "versions": versions,
             "shrink": bench.shrink,
             "ceilings": ceilings,
             "rows": [asdict(outcome) for outcome in outcomes],
