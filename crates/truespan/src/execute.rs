@@ -4,7 +4,7 @@ use std::sync::{Arc, PoisonError, RwLockReadGuard, RwLockWriteGuard};
 
 use smallvec::SmallVec;
 use truespan_core::plan::{Schedule, Summary};
-use truespan_core::{Bindings, Context, DType, Layout, Result, Storage, Stream};
+use truespan_core::{Bindings, Context, DType, Layout, Result, Storage, Stream, ensure};
 
 use crate::memory::Source;
 use crate::ops::{Definition, Work};
@@ -26,7 +26,18 @@ impl Setting<'_> {
 
     pub fn allocate(&self, layout: Layout, dtype: DType, device: Device) -> Result<Tensor> {
         let source = Source { device, allocator: self.allocator, flat: self.flat };
-        Tensor::allocate(layout, dtype, &source, self.limits_on(device).segment_bytes(), self.context.stream)
+        let segment_bytes = self.limits_on(device).segment_bytes();
+        let bytes = layout.span().end.saturating_mul(dtype.size());
+        // Each segment alone would be granted, however many there are.
+        if bytes > segment_bytes && self.allocator.is_none() && !self.flat {
+            let free = device.free_memory();
+            ensure!(
+                bytes <= free,
+                OutOfMemory,
+                "{bytes} bytes are needed and {free} are available; free some memory or work in smaller parts"
+            );
+        }
+        Tensor::allocate(layout, dtype, &source, segment_bytes, self.context.stream)
     }
 
     /// Runs `work`, which uses `tensors` on this call's stream. Tensors that truespan allocated

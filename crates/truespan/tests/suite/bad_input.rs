@@ -220,6 +220,7 @@ fn outputs_larger_than_memory(target: &Target) -> Verdict {
     for count in [target.device.total_memory() / 4 + (1 << 28), 1 << 56] {
         refused!(OutOfMemory;
             full(&[count], 0, DType::F32).on(target.device),
+            full(&[count], 0, DType::F32).on(target.device).limits(Limits::NONE.buffer(1 << 20)),
             random::normal(&[count], 0).on(target.device),
             copy(&x(&[count])),
             pad(&x(&[1]), &[(count, 0)]),
