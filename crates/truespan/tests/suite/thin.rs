@@ -12,15 +12,15 @@ const ALIGNMENT: u64 = 64;
 const SPARE_ELEMENTS: u64 = 1 << 20;
 /// The positions of a thin axis travel one by one, so longer axes are left dense.
 const LONGEST_AXIS: u64 = 80;
-/// How many of the other boundaries each axis gets. They take turns.
-const TURNS: usize = 3;
+/// Every axis reaches the farthest boundaries. This many, in turn, reach each of the others.
+const TURNS: usize = 4;
 
 pub fn thin(module: &mut Module<'_>) {
     module.for_each_row("", |_| true, in_huge_parent);
 }
 
 /// Where a view's last run lies: just below or just past `2^bits` elements or bytes.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 struct Boundary {
     bits: u32,
     in_bytes: bool,
@@ -29,22 +29,12 @@ struct Boundary {
 
 impl Boundary {
     const FARTHEST: Self = Self { bits: 32, in_bytes: false, past: true };
+    const FARTHEST_BYTE: Self = Self { in_bytes: true, ..Self::FARTHEST };
 
     fn all() -> Vec<Self> {
         let sides = [(false, false), (false, true), (true, true), (true, false)];
         let around = |bits| sides.map(|(in_bytes, past)| Self { bits, in_bytes, past });
         [31, 32, 24, 16, 15].into_iter().flat_map(around).collect()
-    }
-
-    /// The stride that puts it there, if the runs then lie apart.
-    fn stride(self, extent: u64, run: u64, dtype: DType) -> Option<u64> {
-        let elements = (1u64 << self.bits) / if self.in_bytes { dtype.size() } else { 1 };
-        let stride = if self.past {
-            elements.div_ceil(extent - 1).next_multiple_of(ALIGNMENT)
-        } else {
-            elements.saturating_sub(run) / (extent - 1) / ALIGNMENT * ALIGNMENT
-        };
-        (stride >= Arrangement::room_for(run)).then_some(stride)
     }
 }
 
@@ -52,47 +42,73 @@ fn in_huge_parent(target: &Target, row: &Row, dtype: DType) -> Verdict {
     let size = row.small.iter().map(|case| case.op.dtype(dtype).size()).filter(|_| row.takes_out);
     let (_reserved, parent) =
         target.huge_parent(((1 << 32) + SPARE_ELEMENTS) * size.fold(dtype.size(), u64::max))?;
-    let boundaries = Boundary::all();
-    let mut turns = boundaries.iter().copied().cycle();
-    let mut taken = 0;
-    // A row with few axes goes round again, so that every boundary has its turn.
-    while taken < boundaries.len() {
-        for case in &row.small {
-            let subject = Subject::new(target, row, case, dtype);
-            for (operand, (shape, _)) in subject.operands().into_iter().enumerate() {
-                for axis in (0..shape.len()).filter(|&axis| (2..=LONGEST_AXIS).contains(&shape[axis])) {
-                    for boundary in turns.by_ref().take(TURNS).chain([Boundary::FARTHEST]) {
-                        let backwards = taken % 5 == 4;
-                        reach(&subject, &parent, [operand, axis], boundary, backwards)?;
-                    }
-                    taken += TURNS;
-                }
-            }
+    let subjects: Vec<Subject<'_>> =
+        row.small.iter().map(|case| Subject::new(target, row, case, dtype)).collect();
+    let sites: Vec<Site<'_>> = subjects.iter().flat_map(Site::all).collect();
+    let mut in_place = false;
+    for (at, site) in sites.iter().enumerate() {
+        in_place |= site.reach(&parent, Boundary::FARTHEST, false)?;
+        site.reach(&parent, Boundary::FARTHEST_BYTE, at % 2 == 0)?;
+    }
+    require!(in_place, "no launch took a stride past 2^32 in place");
+    for (at, boundary) in Boundary::all().into_iter().enumerate() {
+        let fitting: Vec<&Site<'_>> = sites.iter().filter(|site| site.stride(boundary).is_some()).collect();
+        require!(!fitting.is_empty(), "no small case has an axis that can reach {boundary:?}");
+        for turn in 0..TURNS.min(fitting.len()) {
+            fitting[(at * TURNS + turn) % fitting.len()].reach(&parent, boundary, turn == 1)?;
         }
     }
     Ok(())
 }
 
-fn reach(
-    subject: &Subject<'_>,
-    parent: &Tensor,
-    [operand, axis]: [usize; 2],
-    boundary: Boundary,
-    backwards: bool,
-) -> Verdict {
-    let (shape, dtype) = subject.operands().swap_remove(operand);
-    let run = shape.iter().product::<u64>() / shape[axis];
-    let Some(step) = boundary.stride(shape[axis], run, dtype) else { return Ok(()) };
-    let stride = if backwards { -(step as i64) } else { step as i64 };
-    let plan = subject
-        .verify(&subject.plain().with(operand, Arrangement::Thin { parent: parent.clone(), axis, stride }))?
-        .plan;
-    // A strided conv may leave an axis's last positions unread.
-    let span = (shape[axis] - 1) * step * dtype.size();
-    let seen = plan.window_bytes > span / 2 || plan.cuts.staged || (plan.launches > 1 && !subject.on_host());
-    require!(
-        seen,
-        "no launch saw the stride {stride} of axis {axis} of operand {operand} of {subject}: {plan}"
-    );
-    Ok(())
+/// An axis of an operand, whose positions are spread over the parent.
+struct Site<'a> {
+    subject: &'a Subject<'a>,
+    operand: usize,
+    axis: usize,
+    dtype: DType,
+    extent: u64,
+    /// The elements at each position.
+    run: u64,
+}
+
+impl<'a> Site<'a> {
+    fn all(subject: &'a Subject<'a>) -> Vec<Self> {
+        let mut sites = Vec::new();
+        for (operand, (shape, dtype)) in subject.operands().into_iter().enumerate() {
+            for (axis, &extent) in shape.iter().enumerate().filter(|dim| (2..=LONGEST_AXIS).contains(dim.1)) {
+                let run = shape.iter().product::<u64>() / extent;
+                sites.push(Self { subject, operand, axis, dtype, extent, run });
+            }
+        }
+        sites
+    }
+
+    /// The stride that puts the last run at `boundary`, if the runs then lie apart.
+    fn stride(&self, Boundary { bits, in_bytes, past }: Boundary) -> Option<u64> {
+        let elements = (1u64 << bits) / if in_bytes { self.dtype.size() } else { 1 };
+        let stride = if past {
+            elements.div_ceil(self.extent - 1).next_multiple_of(ALIGNMENT)
+        } else {
+            elements.saturating_sub(self.run) / (self.extent - 1) / ALIGNMENT * ALIGNMENT
+        };
+        (stride >= Arrangement::room_for(self.run)).then_some(stride)
+    }
+
+    /// Verifies the op with this axis at `boundary`. Returns whether a launch saw it in place.
+    fn reach(&self, parent: &Tensor, boundary: Boundary, backwards: bool) -> Verdict<bool> {
+        let Self { subject, operand, axis, .. } = *self;
+        let step = self.stride(boundary).expect("the runs fit");
+        let stride = if backwards { -(step as i64) } else { step as i64 };
+        let thin = Arrangement::Thin { parent: parent.clone(), axis, stride };
+        let plan = subject.verify(&subject.plain().with(operand, thin))?.plan;
+        // A strided conv may leave an axis's last positions unread.
+        let in_place = plan.window_bytes > (self.extent - 1) * step * self.dtype.size() / 2;
+        let avoided = plan.cuts.staged || (plan.launches > 1 && !subject.on_host());
+        require!(
+            in_place || avoided,
+            "no launch saw the stride {stride} of axis {axis} of operand {operand} of {subject}: {plan}"
+        );
+        Ok(in_place)
+    }
 }
