@@ -21,7 +21,7 @@ import truespan as ts
 from measure import agree, median_seconds, with_peak_bytes
 from rows import ROWS, Bench, Ceiling, Row, ceiling_peers, founding_matrix
 
-_COLUMNS = "{:<19}{:>11}{:>14}  {:<11}{:>14}{:>7}  {:<15}{:>13}{:>9}{:>9}{:>9}  {}"
+_COLUMNS = "{:<19}{:>11}{:>14}  {:<11}{:>14}{:>9}  {:<15}{:>13}{:>9}{:>9}{:>9}  {}"
 _HEADINGS = "row, time, rate, peer, its rate, ratio, target, of ceiling, peak, peer's, scratch, kernel"
 
 
