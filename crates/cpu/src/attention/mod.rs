@@ -19,9 +19,9 @@ use self::softmax::{Softmax, Step};
 use self::state::State;
 use self::stream::{Operands, Stream};
 use crate::Cpu;
-use crate::gemm::blocked::Size;
 use crate::gemm::crew::{self, Crew, product};
 use crate::gemm::matrix::Array;
+use crate::gemm::size::Size;
 use crate::gemm::{Routines, form};
 use crate::simd::{Element, Form, Real};
 
@@ -43,7 +43,7 @@ struct Forms {
 
 impl Form for Forms {
     fn of_floats<V: Real, E: Element<V>>() -> Self {
-        let gemm = Routines::of_floats::<V, E>();
+        let gemm = Routines::new::<V, E>();
         Self {
             gemm,
             step: softmax::step::<V>,

@@ -13,10 +13,10 @@ use super::softmax::Step;
 use super::state::{self, State};
 use super::{Recipe, SEGMENT};
 use crate::gemm::ahead::Runs;
-use crate::gemm::blocked::Size;
-use crate::gemm::crew::{Regions, Shares, Worker, product, workers_for};
+use crate::gemm::crew::{Regions, Shares, Worker, product};
 use crate::gemm::matrix::{Array, Matrix, unravel};
 use crate::gemm::output::{self, Target, Totals};
+use crate::gemm::size::Size;
 use crate::gemm::tile::{Earlier, MOST_PANEL, Panels, Product};
 use crate::gemm::{CHUNK_WORDS, blocks, even_block, halve};
 use crate::simd::Address;
@@ -75,7 +75,7 @@ struct Block {
 impl<'a> Stream<'a> {
     pub fn new(recipe: &'a Recipe, size: Size, threads: usize, budget: usize) -> Self {
         let routines = &recipe.forms.gemm;
-        let workers = workers_for(size.work(), threads);
+        let workers = size.workers(threads);
         let cached = TILE_BYTES_PER_VECTOR_BYTE * routines.lanes * routines.word / row_bytes(recipe);
         let parts = if workers > 1 { (UNITS_PER_WORKER * workers).div_ceil(size.items) } else { 1 };
         let tile =
@@ -257,18 +257,13 @@ impl<'a> Stream<'a> {
 
     unsafe fn pack(&self, keys: Range<usize>, [k, v]: [Matrix; 2], [k_room, v_room]: [Address; 2]) -> Block {
         let (recipe, routines) = (self.recipe, &self.recipe.forms.gemm);
-        let (mut k, v) = (k.from(keys.start, 0), v.from(keys.start, 0).transposed());
+        let (k, v) = (k.from(keys.start, 0), v.from(keys.start, 0).transposed());
         let packed_v = Matrix::new(v_room, [routines.row_pitch(keys.len()), routines.word]);
         // SAFETY: the caller's.
         unsafe {
-            if !routines.reads_in_place(k, recipe.depth) {
-                let packed = Matrix::new(k_room, [routines.row_pitch(recipe.depth), routines.word]);
-                (routines.pack)(k, [keys.len(), recipe.depth], packed);
-                k = packed;
-            }
             (routines.pack)(v, [recipe.value_depth, keys.len()], packed_v);
+            Block { k: routines.rows_of(k, [keys.len(), recipe.depth], k_room), v: packed_v, keys }
         }
-        Block { keys, k, v: packed_v }
     }
 
     /// Adds a block to a panel's recent state. Closed keys weigh exactly nothing, so those that
@@ -305,7 +300,7 @@ impl<'a> Stream<'a> {
             chunk_words: CHUNK_WORDS,
             totals: Totals { matrix: scores, wide: false },
             earlier: Earlier::Replaced,
-            ahead: [ahead[0], Runs::NONE],
+            ahead: &ahead[..1],
         };
         let open = by_row.as_ref().map(|by_row| &by_row[..rows]);
         // SAFETY: the caller's.
@@ -326,7 +321,7 @@ impl<'a> Stream<'a> {
                 words: routines.words(keys),
                 totals: panel.recent.values(false),
                 earlier: Earlier::Scaled(shrink),
-                ahead: [ahead[1], Runs::NONE],
+                ahead: &ahead[1..],
                 ..scoring
             });
         }

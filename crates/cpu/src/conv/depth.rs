@@ -58,6 +58,27 @@ impl Depth {
         product(self.taps).saturating_mul(self.channels.next_multiple_of(self.per_word))
     }
 
+    /// Channels in each tap.
+    pub fn channels(self) -> usize {
+        self.channels
+    }
+
+    pub fn innermost_taps(self) -> usize {
+        self.taps[2]
+    }
+
+    /// The same depth with the innermost taps as further channels, if nothing comes between them.
+    pub fn with_taps_joined(self) -> Option<Self> {
+        let ([outer, middle, inner], is_seamless) = (self.taps, self.channels.is_multiple_of(self.per_word));
+        let channels = self.channels.saturating_mul(inner);
+        (is_seamless && self.channels <= self.group).then_some(Self {
+            channels,
+            taps: [outer, middle, 1],
+            group: channels,
+            ..self
+        })
+    }
+
     /// The segments of a range of whole words.
     pub fn segments(self, range: Range<usize>) -> impl Iterator<Item = Segment> {
         let [_, height, width] = self.taps;

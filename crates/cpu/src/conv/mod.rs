@@ -3,6 +3,8 @@
 
 mod depth;
 mod positions;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 
@@ -14,10 +16,12 @@ use truespan_core::{Bindings, Context, Kernel, KernelSpec, Limits, Result, Tilin
 use self::depth::Depth;
 use self::positions::{Input, Output};
 use crate::Cpu;
-use crate::gemm::blocked::{BAND, Blocked, Factor, Operands, Size};
+use crate::gemm::blocked::{self, Factor, Operands};
+use crate::gemm::blocking::{BAND, Blocking};
 use crate::gemm::crew::{self, Crew, product};
 use crate::gemm::matrix::{Array, Matrix};
 use crate::gemm::output::Stage;
+use crate::gemm::size::Size;
 use crate::gemm::{Order, Routines, form};
 
 /// The dim of `out`, `x` and `w` that holds their last kind of channel.
@@ -64,8 +68,8 @@ impl Conv<'_> {
         if self.swapped { size.transposed() } else { size }
     }
 
-    fn fit(&self, size: Size, budget: usize) -> Blocked<'_> {
-        Blocked::new(&self.routines, self.order, size, self.cpu.threads(), budget)
+    fn fit(&self, size: Size, budget: usize) -> Blocking<'_> {
+        Blocking::new(&self.routines, self.order, size, self.cpu.threads(), budget)
     }
 }
 
@@ -76,7 +80,7 @@ impl Kernel for Conv<'_> {
 
     fn workspace(&self, extents: &[u64]) -> u64 {
         let size = self.size(extents);
-        let least = Blocked::least_bytes(&self.routines, self.order, size.depth);
+        let least = Blocking::least_bytes(&self.routines, self.order, size.depth);
         crew::workspace(self.whole_bytes, self.cpu.threads(), size.elements(), least)
     }
 
@@ -92,14 +96,14 @@ impl Kernel for Conv<'_> {
             swapped: self.swapped,
         };
         let crew = Crew::new(self.cpu, launch, bindings, context)?;
-        let blocked = self.fit(size, crew.bytes());
-        crew.run(blocked.shares(), &|worker, unit| {
+        let blocking = self.fit(size, crew.bytes());
+        crew.run(blocking.shares(), &|worker, unit| {
             let [left, right]: [&dyn Factor; 2] =
                 if self.swapped { [&weights, &input] } else { [&input, &weights] };
             let operands = Operands { left, right, sink: &output, stage: Stage::of(launch) };
             // SAFETY: the checker has passed the windows, units have results of their own, and the
             // routines are those of the processor's instruction set.
-            unsafe { blocked.run(&operands, &size.unit(blocked.tile, unit), worker) }
+            unsafe { blocked::run(&blocking, &operands, &size.unit(blocking.tile, unit), worker) }
         })
     }
 }

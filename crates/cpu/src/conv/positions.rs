@@ -4,12 +4,12 @@ use std::iter::from_fn;
 use std::ops::Range;
 
 use truespan_core::plan::Launch;
+use truespan_core::problem::Problem;
 use truespan_core::problem::conv::{OUT_CHANNELS, SPACE, X};
-use truespan_core::problem::{Halo, Problem};
 use truespan_core::{Result, error};
 
 use super::CHANNELS;
-use super::depth::Depth;
+use super::depth::{Depth, Segment};
 use crate::gemm::blocked::{Factor, PartVisitor, Sink};
 use crate::gemm::matrix::{Array, Matrix, unravel};
 use crate::gemm::output::Target;
@@ -31,6 +31,14 @@ struct Run {
     offset: usize,
 }
 
+impl Run {
+    fn part(&self, part: Range<usize>) -> Self {
+        let mut first = self.first;
+        first[WIDTH] += part.start;
+        Self { first, count: part.len(), offset: self.offset + part.start }
+    }
+}
+
 fn runs(extents: &[u64], range: Range<usize>) -> impl Iterator<Item = Run> {
     let mut at = range.start;
     from_fn(move || {
@@ -44,24 +52,29 @@ fn runs(extents: &[u64], range: Range<usize>) -> impl Iterator<Item = Run> {
     })
 }
 
-/// How one spatial axis of the piece reads the window.
+/// How one spatial axis of the piece reads the window. Whatever lies outside that is padding.
 struct Reach {
-    halo: Halo,
-    /// The piece's first position.
-    origin: u64,
-    /// The part of the input's dim that the window holds. Whatever else is read is padding.
-    held: Range<i128>,
+    /// What the piece's first position reads at the first tap, from the start of the window.
+    origin: i128,
+    step: u64,
+    dilation: u64,
+    extent: u64,
 }
 
 impl Reach {
     /// Which of `count` positions from `first` read the window at this tap, and where the first
     /// of those reads.
+    #[inline]
     fn inside(&self, first: usize, count: usize, tap: usize) -> (Range<usize>, usize) {
-        let (start, step) =
-            (i128::from(self.halo.unbounded(self.origin + first as u64, tap as u64)), self.halo.step);
-        let before = |edge: i128| ((edge - start).max(0) as u64).div_ceil(step).min(count as u64) as usize;
-        let inside = before(self.held.start)..before(self.held.end);
-        let source = start + inside.start as i128 * i128::from(step) - self.held.start;
+        let times = |count: usize, step: u64| count as i128 * i128::from(step);
+        let start = self.origin + times(first, self.step) + times(tap, self.dilation);
+        let before = |edge: u64| match i128::from(edge) - start {
+            ..=0 => 0,
+            distance if distance > times(count - 1, self.step) => count,
+            distance => (distance as u64).div_ceil(self.step) as usize,
+        };
+        let inside = before(0)..before(self.extent);
+        let source = start + times(inside.start, self.step);
         (inside, source as usize)
     }
 }
@@ -72,6 +85,8 @@ pub struct Input<'a> {
     extents: &'a [u64],
     reaches: [Reach; 3],
     depth: Depth,
+    /// The depth in longer segments, where the channels of neighbouring taps adjoin in memory.
+    joined: Option<Depth>,
 }
 
 impl<'a> Input<'a> {
@@ -80,11 +95,20 @@ impl<'a> Input<'a> {
             let halo = problem.operands[X].dims[dim].halo();
             let halo = *halo.ok_or_else(|| error!(Internal, "a convolution's input lacks a halo"))?;
             let held = launch.windows[X].dims()[dim];
-            let held = held.start.into()..(held.start + held.extent).into();
-            Ok(Reach { halo, origin: launch.piece.start[dim], held })
+            let origin = i128::from(halo.unbounded(launch.piece.start[dim], 0)) - i128::from(held.start);
+            Ok(Reach {
+                origin,
+                step: halo.step,
+                dilation: halo.tap.map_or(1, |tap| tap.1),
+                extent: held.extent,
+            })
         };
         let reaches = [reach(SPACE[0])?, reach(SPACE[1])?, reach(WIDTH)?];
-        Ok(Self { array, extents: &launch.piece.extents[..OUT_CHANNELS], reaches, depth })
+        let size = problem.dtype().size() as isize;
+        let tap_stride = array.strides[WIDTH].wrapping_mul(reaches[2].dilation as isize);
+        let adjoin = array.strides[CHANNELS] == size && tap_stride == size * depth.channels() as isize;
+        let joined = depth.with_taps_joined().filter(|joined| adjoin && joined.channels() <= ZEROS.len());
+        Ok(Self { array, extents: &launch.piece.extents[..OUT_CHANNELS], reaches, depth, joined })
     }
 
     /// The positions of a run that read the input at this tap, and their channels from the first.
@@ -95,32 +119,53 @@ impl<'a> Input<'a> {
         };
         let (d, h, (positions, w)) = (inside(0, 1)?.1, inside(1, 1)?.1, inside(2, run.count)?);
         let mut matrix = self.array.matrix(&[run.first[0], d, h, w], [WIDTH, CHANNELS]);
-        matrix.strides[0] = matrix.strides[0].wrapping_mul(self.reaches[2].halo.step as isize);
+        matrix.strides[0] = matrix.strides[0].wrapping_mul(self.reaches[2].step as isize);
         Some((positions, matrix))
+    }
+
+    /// The positions of a run that read no padding along the innermost axis.
+    fn interior(&self, run: &Run) -> Range<usize> {
+        let inside = |tap: usize| self.reaches[2].inside(run.first[WIDTH], run.count, tap).0;
+        let (start, end) = (inside(0).start, inside(self.depth.innermost_taps() - 1).end);
+        start..end.max(start)
+    }
+
+    unsafe fn pack_run(
+        &self,
+        routines: &Routines,
+        run: &Run,
+        segments: impl Iterator<Item = Segment>,
+        to: Matrix,
+    ) {
+        let size = routines.element;
+        let strides = if to.strides[1] == routines.word as isize { [0, size] } else { [size, 0] };
+        let zeros = Matrix::new(Address::of_constant(&ZEROS), strides);
+        for segment in segments {
+            let (inside, source) = self.read_by(run, segment.tap).unwrap_or((0..0, zeros));
+            let source = source.from(0, segment.channels.start);
+            for (part, from) in
+                [(0..inside.start, zeros), (inside.clone(), source), (inside.end..run.count, zeros)]
+            {
+                if !part.is_empty() {
+                    let to = to.from(run.offset + part.start, segment.word);
+                    // SAFETY: the caller's; the part lies in the window, or in the zeros.
+                    unsafe { (routines.pack)(from, [part.len(), segment.channels.len()], to) }
+                }
+            }
+        }
     }
 }
 
 impl Factor for Input<'_> {
     unsafe fn pack(&self, routines: &Routines, lines: Range<usize>, depth: Range<usize>, to: Matrix) {
-        let strides = if to.strides[1] == routines.word as isize {
-            [0, routines.element]
-        } else {
-            [routines.element, 0]
-        };
-        let zeros = Matrix::new(Address::of_constant(&ZEROS), strides);
         for run in runs(self.extents, lines) {
-            for segment in self.depth.segments(depth.clone()) {
-                let (inside, source) = self.read_by(&run, segment.tap).unwrap_or((0..0, zeros));
-                let source = source.from(0, segment.channels.start);
-                for (part, from) in
-                    [(0..inside.start, zeros), (inside.clone(), source), (inside.end..run.count, zeros)]
-                {
-                    if !part.is_empty() {
-                        let to = to.from(run.offset + part.start, segment.word);
-                        // SAFETY: the caller's; the part lies in the window, or in the zeros.
-                        unsafe { (routines.pack)(from, [part.len(), segment.channels.len()], to) }
-                    }
-                }
+            let (inner, joined) =
+                self.joined.map_or((0..0, self.depth), |joined| (self.interior(&run), joined));
+            let parts =
+                [(0..inner.start, self.depth), (inner.clone(), joined), (inner.end..run.count, self.depth)];
+            for (part, layout) in parts.into_iter().filter(|(part, _)| !part.is_empty()) {
+                // SAFETY: the caller's; only positions that read every tap have them joined.
+                unsafe { self.pack_run(routines, &run.part(part), layout.segments(depth.clone()), to) }
             }
         }
     }

@@ -9,19 +9,8 @@ use truespan_core::{Bindings, Context, Limits, Result, ensure};
 use crate::Cpu;
 use crate::simd::{Address, CACHE_LINE};
 
-/// The work, in multiply-adds, that repays waking a thread.
-const WORK_PER_WORKER: usize = 1 << 21;
-
 /// Units are handed out in tasks of about this much work.
 const WORK_PER_TASK: usize = 1 << 19;
-
-/// Moving an element to or from memory takes about as long as this many multiply-adds.
-pub const MOVE_COST: usize = 16;
-
-/// How many of `threads` to use for `work`.
-pub fn workers_for(work: usize, threads: usize) -> usize {
-    (work / WORK_PER_WORKER).clamp(1, threads)
-}
 
 /// The workspace that a kernel plans for. The rest of the scratch is for carries and staging.
 pub fn budget(limits: &Limits) -> usize {
@@ -110,6 +99,15 @@ impl<'a> Crew<'a> {
     /// The size of the workspace.
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    /// Takes whole cache lines off the workspace, for all workers to share.
+    pub fn reserve(&mut self, bytes: usize) -> Result<Address> {
+        let (needed, given) = (bytes.next_multiple_of(CACHE_LINE), self.bytes);
+        ensure!(needed <= given, Internal, "a kernel shares {needed} bytes of workspace and has {given}");
+        let reserved = self.workspace;
+        (self.workspace, self.bytes) = (reserved.plus(needed), given - needed);
+        Ok(reserved)
     }
 
     /// Runs each unit once, on a worker whose `shares.bytes` of workspace are its own meanwhile.

@@ -59,14 +59,14 @@ impl<V: Vector, E: Element<V>, const ALONG: bool> Source<V, E, ALONG> {
         }
     }
 
-    /// Asks the cache for what [`Self::load`] would read.
+    /// Asks the cache for what lies `distance` bytes beyond what [`Self::load`] reads.
     #[inline(always)]
-    pub fn prefetch(&self, outer: usize, inner: usize) {
+    pub fn prefetch(&self, outer: usize, inner: usize, distance: isize) {
         if ALONG {
-            self.matrix.at(outer, inner * V::PER_WORD).prefetch();
+            self.matrix.at(outer, inner * V::PER_WORD).step(1, distance).prefetch();
         } else {
             for half in 0..V::PER_WORD {
-                self.matrix.at(inner, outer * V::PER_WORD + half).prefetch();
+                self.matrix.at(inner, outer * V::PER_WORD + half).step(1, distance).prefetch();
             }
         }
     }

@@ -6,14 +6,15 @@
 
 pub mod ahead;
 pub mod blocked;
+pub mod blocking;
 pub mod crew;
 pub mod load;
 pub mod matrix;
 pub mod output;
 mod pack;
+pub mod size;
 pub mod tile;
 
-use std::iter::StepBy;
 use std::ops::Range;
 
 use truespan_core::problem::matmul::LONGEST_F32_SUM;
@@ -63,12 +64,10 @@ pub struct Routines {
     pub per_word: usize,
     /// Bytes in an element.
     pub element: usize,
-    /// Whether elements that adjoin in memory are words already.
-    pub stores_words: bool,
     /// See [`pack::pack`].
     pub pack: unsafe fn(Matrix, [usize; 2], Matrix),
     /// See [`tile::multiply`].
-    pub multiply: unsafe fn(&Product),
+    pub multiply: unsafe fn(&Product<'_>),
     /// See [`output::accumulate`].
     pub accumulate: unsafe fn(Address, Totals, usize, bool),
     /// See [`output::round`].
@@ -76,14 +75,13 @@ pub struct Routines {
 }
 
 impl Routines {
-    pub fn new<V: Vector, E: Element<V>>(stores_words: bool) -> Self {
+    pub fn new<V: Vector, E: Element<V>>() -> Self {
         Self {
             lanes: V::LANES,
             panel: tile::panel::<V>(),
             word: V::WORD,
             per_word: V::PER_WORD,
             element: E::SIZE,
-            stores_words,
             pack: pack::pack::<V, E>,
             multiply: tile::multiply::<V>,
             accumulate: output::accumulate::<V>,
@@ -93,7 +91,7 @@ impl Routines {
 
     /// Words that hold `depth` elements.
     pub fn words(&self, depth: usize) -> usize {
-        depth.div_ceil(self.per_word)
+        if self.per_word == 1 { depth } else { depth.div_ceil(2) }
     }
 
     /// Bytes from one packed row of `depth` elements to the next. It is an odd number of cache
@@ -107,19 +105,37 @@ impl Routines {
         if order.wide { 8 } else { self.word }
     }
 
-    /// Whether the first `depth` elements of each line of `matrix` can be multiplied where they lie.
-    pub fn reads_in_place(&self, matrix: Matrix, depth: usize) -> bool {
-        self.stores_words && matrix.is_run(1, depth, self.element) && depth.is_multiple_of(self.per_word)
+    /// The first `depth` elements of each line of `matrix` as rows of words, if they lie so.
+    #[inline]
+    pub fn in_place(&self, matrix: Matrix, depth: usize) -> Option<Matrix> {
+        let fills_words = self.words(depth) * self.per_word == depth;
+        let stores_words = self.element * self.per_word == self.word;
+        (stores_words && fills_words && matrix.is_run(1, depth, self.element))
+            .then_some(Matrix { strides: [matrix.strides[0], self.word as isize], ..matrix })
+    }
+
+    /// `[lines, depth]` of `matrix` as rows of words: where they lie, or else packed into `room`.
+    ///
+    /// # Safety
+    /// The matrix must exist, and the room must hold the lines at their [`Self::row_pitch`].
+    #[inline]
+    pub unsafe fn rows_of(&self, matrix: Matrix, extents: [usize; 2], room: Address) -> Matrix {
+        self.in_place(matrix, extents[1]).unwrap_or_else(|| {
+            let packed = Matrix::new(room, [self.row_pitch(extents[1]), self.word]);
+            // SAFETY: the caller's.
+            unsafe { (self.pack)(matrix, extents, packed) };
+            packed
+        })
     }
 }
 
 impl Form for Routines {
     fn of_floats<V: Real, E: Element<V>>() -> Self {
-        Self::new::<V, E>(E::SIZE * V::PER_WORD == V::WORD)
+        Self::new::<V, E>()
     }
 
     fn of_integers<V: Vector, E: Element<V>>() -> Option<Self> {
-        Some(Self::new::<V, E>(E::SIZE == V::WORD))
+        Some(Self::new::<V, E>())
     }
 }
 
@@ -130,14 +146,14 @@ pub fn form<F: Form>(family: &str, isa: Isa, dtype: DType) -> Result<F> {
 }
 
 /// `range` in blocks of `size`, of which the last may be shorter.
-pub fn blocks(range: Range<usize>, size: usize) -> Blocks {
-    Blocks { end: range.end, starts: range.step_by(size), size }
+#[inline(always)]
+pub fn blocks(rest: Range<usize>, size: usize) -> Blocks {
+    Blocks { rest, size }
 }
 
 pub struct Blocks {
-    starts: StepBy<Range<usize>>,
+    rest: Range<usize>,
     size: usize,
-    end: usize,
 }
 
 impl Iterator for Blocks {
@@ -145,7 +161,9 @@ impl Iterator for Blocks {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Range<usize>> {
-        self.starts.next().map(|start| start..start + self.size.min(self.end - start))
+        let start = self.rest.start;
+        self.rest.start += self.size.min(self.rest.len());
+        (start < self.rest.end).then_some(start..self.rest.start)
     }
 }
 

@@ -47,6 +47,7 @@ impl Target {
         Self { out: change(self.out), bias: self.bias.map(&change), carry: self.carry.map(&change) }
     }
 
+    #[inline]
     pub fn from(self, row: usize, column: usize) -> Self {
         self.map(|matrix| matrix.from(row, column))
     }
@@ -87,6 +88,11 @@ impl Target {
 /// Both matrices must exist over the extents.
 pub unsafe fn copy(from: Matrix, to: Matrix, [rows, columns]: [usize; 2], size: usize) {
     for row in 0..rows {
+        if from.is_run(1, columns, size) && to.is_run(1, columns, size) {
+            // SAFETY: the caller's.
+            unsafe { from.at(row, 0).copy_to(to.at(row, 0), columns * size) };
+            continue;
+        }
         for column in 0..columns {
             let (from, to) = (from.at(row, column), to.at(row, column));
             // SAFETY: the caller's.
@@ -144,10 +150,10 @@ pub unsafe fn round<V: Vector, E: Element<V>>(totals: Totals, target: &Target, [
     // SAFETY: the caller's; every count stays inside the extents.
     unsafe {
         if totals.wide {
-            for (row, column) in (0..rows).flat_map(|row| (0..columns).map(move |column| (row, column))) {
-                let total: <V::Lane as Lane>::Wide = totals.matrix.at(row, column).read();
-                let biased = bias.map_or(total, |bias| total.plus(E::read(bias.at(row, column)).widen()));
-                E::write_wide(biased, out.at(row, column));
+            if columns >= rows {
+                round_wide::<V, E>(totals.matrix, *target, [rows, columns]);
+            } else {
+                round_wide::<V, E>(totals.matrix.transposed(), target.transposed(), [columns, rows]);
             }
         } else if out.is_run(1, columns, E::SIZE) || out.strides[0] != E::SIZE as isize || rows < V::LANES / 4
         {
@@ -157,7 +163,8 @@ pub unsafe fn round<V: Vector, E: Element<V>>(totals: Totals, target: &Target, [
                     for row in 0..rows {
                         for column in (0..columns).step_by(V::LANES) {
                             let count = V::LANES.min(columns - column);
-                            let value = biased::<V, E>(totals, bias, [row, column], count);
+                            let total = V::load(totals.matrix.at(row, column), count);
+                            let value = biased::<V, E>(total, bias, [row, column], count);
                             E::store_strided(value, out.at(row, column), out.strides[1], count);
                         }
                     }
@@ -172,7 +179,8 @@ pub unsafe fn round<V: Vector, E: Element<V>>(totals: Totals, target: &Target, [
                         for row in (0..rows).step_by(V::LANES) {
                             let (height, width) = (V::LANES.min(rows - row), V::LANES.min(columns - column));
                             for (at, vector) in square[..height].iter_mut().enumerate() {
-                                *vector = biased::<V, E>(totals, bias, [row + at, column], width);
+                                let total = V::load(totals.matrix.at(row + at, column), width);
+                                *vector = biased::<V, E>(total, bias, [row + at, column], width);
                             }
                             V::transpose(&mut square);
                             for (at, &vector) in square[..width].iter().enumerate() {
@@ -186,16 +194,33 @@ pub unsafe fn round<V: Vector, E: Element<V>>(totals: Totals, target: &Target, [
     }
 }
 
+unsafe fn round_wide<V: Vector, E: Element<V>>(totals: Matrix, target: Target, [rows, columns]: [usize; 2]) {
+    for row in 0..rows {
+        for column in 0..columns {
+            // SAFETY: the caller's.
+            unsafe {
+                let total: <V::Lane as Lane>::Wide = totals.at(row, column).read();
+                let biased =
+                    target.bias.map_or(total, |bias| total.plus(E::read(bias.at(row, column)).widen()));
+                E::write_wide(biased, target.out.at(row, column));
+            }
+        }
+    }
+}
+
+/// `total` plus `count` elements of a row of the bias.
+///
+/// # Safety
+/// The processor must have `V`, and those elements must exist.
 #[inline(always)]
-unsafe fn biased<V: Vector, E: Element<V>>(
-    totals: Totals,
+pub unsafe fn biased<V: Vector, E: Element<V>>(
+    total: V,
     bias: Option<Matrix>,
     [row, column]: [usize; 2],
     count: usize,
 ) -> V {
     // SAFETY: the caller's.
     unsafe {
-        let total = V::load(totals.matrix.at(row, column), count);
         match bias {
             None => total,
             Some(bias) if bias.strides[1] == 0 => total.add(V::splat(E::read(bias.at(row, 0)))),

@@ -15,8 +15,11 @@ const AHEAD: usize = 16;
 pub unsafe fn pack<V: Vector, E: Element<V>>(from: Matrix, [lines, depth]: [usize; 2], to: Matrix) {
     let words = depth.div_ceil(V::PER_WORD);
     let writes_along = to.strides[1] == V::WORD as isize;
-    let adjoins = from.strides.map(|stride| stride == E::SIZE as isize);
-    let reads_along = if adjoins[0] == adjoins[1] { writes_along } else { adjoins[1] };
+    // Loads are whole vectors at these strides, and single elements at any other.
+    let cost = from
+        .strides
+        .map(|stride| [1, 2].into_iter().find(|&step| stride == step * E::SIZE as isize).unwrap_or(3));
+    let reads_along = if cost[0] == cost[1] { writes_along } else { cost[1] < cost[0] };
     // SAFETY: the caller's.
     unsafe {
         if reads_along {
@@ -43,7 +46,7 @@ unsafe fn copy<V: Vector, E: Element<V>, const ALONG: bool>(
                     for outer in 0..outers {
                         let row = to.at(outer, 0);
                         for inner in (0..whole).step_by(V::LANES) {
-                            from.prefetch(outer + AHEAD, inner);
+                            from.prefetch(outer + AHEAD, inner, 0);
                             from.load(outer, inner, V::LANES).store(row.plus(inner * V::WORD), V::LANES);
                         }
                         if whole < inners {
@@ -84,7 +87,7 @@ unsafe fn transpose<V: Vector, E: Element<V>, const ALONG: bool>(
     unsafe {
         let mut square = [V::zero(); MOST_LANES];
         for (at, vector) in square[..outers].iter_mut().enumerate() {
-            from.prefetch(outer + at + AHEAD, inner);
+            from.prefetch(outer + at + AHEAD, inner, 0);
             *vector = from.load(outer + at, inner, inners);
         }
         V::transpose(&mut square);

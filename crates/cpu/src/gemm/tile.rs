@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use super::ahead::{Fetcher, Runs};
+use super::ahead::{Cursor, Fetcher, Runs};
 use super::blocks;
 use super::matrix::Matrix;
 use super::output::{Totals, accumulate};
@@ -13,6 +13,9 @@ pub const ROWS: usize = 6;
 
 /// The most vectors in a row of a tile.
 const VECTORS: usize = 4;
+
+/// Words between two steps of fetching ahead.
+const STEP: usize = 16;
 
 pub const MOST_PANEL: usize = VECTORS * MOST_LANES;
 
@@ -39,7 +42,7 @@ pub struct Panels {
     pub width: usize,
 }
 
-pub struct Product {
+pub struct Product<'a> {
     /// Rows of adjoining words.
     pub left: Matrix,
     pub right: Panels,
@@ -51,15 +54,15 @@ pub struct Product {
     pub totals: Totals,
     pub earlier: Earlier,
     /// What to fetch into the cache meanwhile.
-    pub ahead: [Runs; 2],
+    pub ahead: &'a [Runs],
 }
 
 /// # Safety
 /// The processor must have `V`, and everything that `product` describes must exist.
-pub unsafe fn multiply<V: Vector>(product: &Product) {
+pub unsafe fn multiply<V: Vector>(product: &Product<'_>) {
     let &Product { left, right, rows, columns, words, totals, .. } = product;
-    let tiles = || rows.div_ceil(ROWS) * columns.div_ceil(right.width) * words.div_ceil(product.chunk_words);
-    let mut fetchers = product.ahead.map(|runs| Fetcher::new(runs, tiles));
+    let steps = rows.div_ceil(ROWS) * columns.div_ceil(right.width) * words.div_ceil(STEP);
+    let mut fetcher = Fetcher::new(product.ahead, steps, words.min(product.chunk_words) / STEP);
     let mut row = 0;
     while row < rows {
         // Two middling strips are faster than a full one and a thin one.
@@ -72,7 +75,6 @@ pub unsafe fn multiply<V: Vector>(product: &Product) {
             let kernel = kernel::<V>(height, vectors);
             let totals = totals.from(row, columns.start);
             for chunk in blocks(0..words, product.chunk_words) {
-                fetchers.iter_mut().for_each(Fetcher::step);
                 let tile = Tile {
                     left: left.from(row, chunk.start),
                     right: right.first.plus((panel * words + chunk.start) * right.width * V::WORD),
@@ -84,9 +86,9 @@ pub unsafe fn multiply<V: Vector>(product: &Product) {
                 // SAFETY: the caller's; the tile lies inside the product.
                 unsafe {
                     if totals.wide {
-                        into_wide::<V>(kernel, tile, [height, vectors * V::LANES], totals);
+                        into_wide::<V>(kernel, tile, fetcher.cursor(), [height, vectors * V::LANES], totals);
                     } else {
-                        kernel(&tile);
+                        kernel(&tile, fetcher.cursor());
                     }
                 }
             }
@@ -105,14 +107,20 @@ struct Tile {
     earlier: Earlier,
 }
 
-type Kernel = unsafe fn(&Tile);
+type Kernel = unsafe fn(&Tile, &mut Cursor);
 
-unsafe fn into_wide<V: Vector>(kernel: Kernel, tile: Tile, [rows, columns]: [usize; 2], totals: Totals) {
+unsafe fn into_wide<V: Vector>(
+    kernel: Kernel,
+    tile: Tile,
+    ahead: &mut Cursor,
+    [rows, columns]: [usize; 2],
+    totals: Totals,
+) {
     let mut room = MaybeUninit::<[[Spill; VECTORS]; ROWS]>::uninit();
     let sums = Matrix::new(Address::of(&mut room), [size_of::<[Spill; VECTORS]>(), V::WORD]);
     // SAFETY: the caller's; the kernel fills the part of `room` that is then read.
     unsafe {
-        kernel(&Tile { sums, earlier: Earlier::Replaced, ..tile });
+        kernel(&Tile { sums, earlier: Earlier::Replaced, ..tile }, ahead);
         for row in 0..rows {
             let replaces = matches!(tile.earlier, Earlier::Replaced);
             accumulate::<V>(sums.at(row, 0), totals.from(row, 0), columns, replaces);
@@ -142,31 +150,32 @@ fn kernel<V: Vector>(rows: usize, vectors: usize) -> Kernel {
 
 /// One chunk of `R` rows by `C` vectors.
 #[expect(clippy::needless_range_loop, reason = "the indices address memory as well as registers")]
-unsafe fn tile<V: Vector, const R: usize, const C: usize>(tile: &Tile) {
-    let bytes = V::LANES * V::WORD;
+unsafe fn tile<V: Vector, const R: usize, const C: usize>(tile: &Tile, ahead: &mut Cursor) {
     // SAFETY: the caller's.
     unsafe {
         V::enter(
             #[inline(always)]
             move || {
                 let &Tile { left, mut right, right_pitch, words, sums: to, earlier } = tile;
-                for row in 0..R {
-                    to.at(row, 0).prefetch_run(C * bytes);
-                }
+                let (bytes, mut cursor) = (V::LANES * V::WORD, *ahead);
                 let mut sums = [[V::zero(); C]; R];
                 let mut columns = [V::zero(); C];
-                for word in 0..words {
-                    for at in 0..C {
-                        columns[at] = V::load(right.plus(at * bytes), V::LANES);
-                    }
-                    for row in 0..R {
-                        let factor = V::splat(left.at(row, 0).plus(word * V::WORD).read());
+                for step in blocks(0..words, STEP) {
+                    cursor.step();
+                    for word in step {
                         for at in 0..C {
-                            sums[row][at] = factor.dot(columns[at], sums[row][at]);
+                            columns[at] = V::load(right.plus(at * bytes), V::LANES);
                         }
+                        for row in 0..R {
+                            let factor = V::splat(left.at(row, 0).plus(word * V::WORD).read());
+                            for at in 0..C {
+                                sums[row][at] = factor.dot(columns[at], sums[row][at]);
+                            }
+                        }
+                        right = right.plus(right_pitch);
                     }
-                    right = right.plus(right_pitch);
                 }
+                *ahead = cursor;
                 if !matches!(earlier, Earlier::Replaced) {
                     for at in 0..C {
                         let scale = match earlier {

@@ -5,13 +5,13 @@
 
 use std::array::from_fn;
 
-use super::Item;
-use crate::gemm::blocked::{Size, Unit};
-use crate::gemm::crew::{Regions, Shares, Worker, workers_for};
+use super::batch::Item;
+use crate::gemm::crew::{Regions, Shares, Worker};
 use crate::gemm::load::Source;
 use crate::gemm::matrix::Matrix;
 use crate::gemm::output::Totals;
-use crate::gemm::{Order, Routines, blocks, even_block, halve};
+use crate::gemm::size::{Size, Unit};
+use crate::gemm::{Order, Routines, ahead, blocks, even_block, halve};
 use crate::simd::{CACHE_LINE, Element, Lane, Real};
 
 /// Vectors in a chunk.
@@ -23,9 +23,6 @@ const BLOCK_BYTES: usize = 256 << 10;
 /// The most rows in a unit, and the step in which they come: whole groups for every width.
 const MOST_ROWS: usize = 384;
 const ROW_STEP: usize = 12;
-
-/// How many words ahead in each row the cache is asked for.
-const AHEAD: usize = 256;
 
 const TOTAL: usize = size_of::<f64>();
 
@@ -53,7 +50,7 @@ impl<'a> Dots<'a> {
         threads: usize,
         budget: usize,
     ) -> Self {
-        let (workers, chunk) = (workers_for(size.work(), threads), order(routines).chunk);
+        let (workers, chunk) = (size.workers(threads), order(routines).chunk);
         let parts = workers.div_ceil(size.items);
         let rows = even_block(
             size.rows.div_ceil(parts),
@@ -102,7 +99,6 @@ impl<'a> Dots<'a> {
     pub unsafe fn run(&self, item: &Item, unit: &Unit, worker: &Worker<'_>) {
         let routines = self.routines;
         let [packed, totals] = self.regions().carve(worker.workspace);
-        let packed = Matrix::new(packed, [routines.row_pitch(self.depth), routines.word]);
         let extents @ [rows, columns] = [unit.rows.len(), unit.columns.len()];
         let totals = Totals { matrix: Matrix::new(totals, [columns * TOTAL, TOTAL]), wide: true };
         let target = item.target.from(unit.rows.start, unit.columns.start);
@@ -113,15 +109,12 @@ impl<'a> Dots<'a> {
             } else {
                 totals.matrix.first.clear(rows * columns * TOTAL);
             }
-            for depth in blocks(0..self.size.depth, self.depth) {
+            for depth in blocks(0..unit.depth, self.depth) {
                 if depth.start > 0 && worker.must_stop() {
                     return;
                 }
-                let mut right = item.right.from(unit.columns.start, depth.start);
-                if !routines.reads_in_place(right, depth.len()) {
-                    (routines.pack)(right, [columns, depth.len()], packed);
-                    right = packed;
-                }
+                let right = item.right.from(unit.columns.start, depth.start);
+                let right = routines.rows_of(right, [columns, depth.len()], packed);
                 let left = item.left.from(unit.rows.start, depth.start);
                 (self.routine)(&Block { left, right, extents, depth: depth.len(), totals: totals.matrix });
             }
@@ -160,6 +153,7 @@ pub unsafe fn block<V: Real, E: Element<V>>(block: &Block) {
 unsafe fn groups<V: Real, E: Element<V>, const R: usize, const C: usize>(block: &Block) {
     let &Block { left, right, extents: [rows, columns], depth, totals } = block;
     let words = depth.div_ceil(V::PER_WORD);
+    let ahead = ahead::distance(R, depth * E::SIZE, left.strides[0]);
     // SAFETY: the caller's; every index stays inside the extents.
     unsafe {
         V::enter(
@@ -174,13 +168,21 @@ unsafe fn groups<V: Real, E: Element<V>, const R: usize, const C: usize>(block: 
                             let mut sums = [[V::zero(); C]; R];
                             let mut word = chunk.start;
                             while word + V::LANES <= chunk.end.min(depth / V::PER_WORD) {
-                                step::<V, E, R, C>(&lines, &others, word, V::LANES * V::PER_WORD, &mut sums);
+                                step::<V, E, R, C>(
+                                    &lines,
+                                    &others,
+                                    ahead,
+                                    word,
+                                    V::LANES * V::PER_WORD,
+                                    &mut sums,
+                                );
                                 word += V::LANES;
                             }
                             if word < chunk.end {
                                 step::<V, E, R, C>(
                                     &lines,
                                     &others,
+                                    ahead,
                                     word,
                                     depth - word * V::PER_WORD,
                                     &mut sums,
@@ -209,6 +211,7 @@ unsafe fn groups<V: Real, E: Element<V>, const R: usize, const C: usize>(block: 
 unsafe fn step<V: Real, E: Element<V>, const R: usize, const C: usize>(
     lines: &[Matrix; R],
     others: &[Matrix; C],
+    ahead: isize,
     word: usize,
     count: usize,
     sums: &mut [[V; C]; R],
@@ -220,7 +223,7 @@ unsafe fn step<V: Real, E: Element<V>, const R: usize, const C: usize>(
         for (factor, line) in factors.iter_mut().zip(lines) {
             let first = line.first.plus(word * V::PER_WORD * E::SIZE);
             let line = Source::<V, E, true>::adjoining(Matrix { first, ..*line }, count);
-            line.prefetch(0, AHEAD);
+            line.prefetch(0, 0, ahead);
             *factor = line.load(0, 0, words);
         }
         for (column, other) in others.iter().enumerate() {

@@ -3,13 +3,14 @@
 //! Each result is summed by one lane in the order of [`crate::gemm`], so a row has the same bits
 //! here as among many.
 
-use super::{Forms, Item};
-use crate::gemm::blocked::{Size, Unit};
-use crate::gemm::crew::{Regions, Shares, Worker, workers_for};
+use super::batch::Item;
+use super::method::Forms;
+use crate::gemm::crew::{Regions, Shares, Worker, product};
 use crate::gemm::load::Source;
 use crate::gemm::matrix::Matrix;
 use crate::gemm::output::Totals;
-use crate::gemm::{Order, Routines, blocks, even_block, halve};
+use crate::gemm::size::{Size, Unit};
+use crate::gemm::{Order, Routines, ahead, blocks, even_block, halve};
 use crate::simd::{CACHE_LINE, Element, MOST_LANES, Vector};
 
 /// The most rows that are swept.
@@ -21,14 +22,15 @@ const SUMS_BYTES: usize = 128 << 10;
 /// The most lines in a unit that reads along them.
 const MOST_LINES_ALONG: usize = 256;
 
+/// A matrix up to this size is likely in cache. Then two vectors of lines are read in turn, so
+/// that their sums overlap in time; from memory, so many runs at once are slower.
+const CACHED_BYTES: usize = 16 << 20;
+
 /// Bytes of the few rows that are packed at once.
 const PACKED_BYTES: usize = 128 << 10;
 
 /// Runs of the matrix that are read side by side, across its lines.
 const RUNS: usize = 8;
-
-/// How many words ahead in each run the cache is asked for.
-const AHEAD: usize = 128;
 
 pub type SweepRoutine = unsafe fn(&Chunk);
 
@@ -54,7 +56,7 @@ impl<'a> Sweep<'a> {
         budget: usize,
     ) -> Self {
         let Routines { lanes, word, per_word, .. } = forms.gemm;
-        let workers = workers_for(size.work(), threads);
+        let workers = size.workers(threads);
         let most = if along { MOST_LINES_ALONG } else { SUMS_BYTES / word / size.rows };
         let columns = even_block(size.columns.div_ceil(workers.div_ceil(size.items)), most, lanes);
         let depth =
@@ -83,7 +85,13 @@ impl<'a> Sweep<'a> {
 
     /// Lines that share one pass over the depth.
     fn width(&self) -> usize {
-        if self.along { self.forms.gemm.lanes } else { self.tile[1] }
+        let routines = &self.forms.gemm;
+        let is_cached = product([self.size.elements(), routines.element]) <= CACHED_BYTES;
+        if self.along {
+            self.tile[1].min(routines.lanes * if is_cached { 2 } else { 1 })
+        } else {
+            self.tile[1]
+        }
     }
 
     /// The packed rows, one chunk's sums and the totals.
@@ -101,7 +109,6 @@ impl<'a> Sweep<'a> {
     pub unsafe fn run(&self, item: &Item, unit: &Unit, worker: &Worker<'_>) {
         let (routines, total) = (&self.forms.gemm, self.forms.gemm.total_bytes(self.order));
         let [packed, sums, totals] = self.regions().carve(worker.workspace);
-        let packed = Matrix::new(packed, [routines.row_pitch(self.depth), routines.word]);
         let sums_pitch = routines.row_pitch(self.width() * routines.per_word);
         let sums = Matrix::new(sums, [sums_pitch, routines.word]);
         let totals =
@@ -113,8 +120,18 @@ impl<'a> Sweep<'a> {
             if item.stage.resumes {
                 target.resume(totals, extents);
             }
-            for depth in blocks(0..self.size.depth, self.depth) {
-                (routines.pack)(item.left.from(unit.rows.start, depth.start), [rows, depth.len()], packed);
+            for depth in blocks(0..unit.depth, self.depth) {
+                let few = item.left.from(unit.rows.start, depth.start);
+                let few = routines.rows_of(few, [rows, depth.len()], packed);
+                let ahead = if self.along {
+                    ahead::distance(self.width(), depth.len() * routines.element, item.right.strides[0])
+                } else {
+                    ahead::distance(
+                        RUNS * routines.per_word,
+                        columns * routines.element,
+                        item.right.strides[1],
+                    )
+                };
                 for lines in blocks(0..columns, self.width()) {
                     for chunk in blocks(depth.clone(), self.order.chunk) {
                         if chunk.start > 0
@@ -125,11 +142,12 @@ impl<'a> Sweep<'a> {
                         }
                         sums.first.clear(rows * sums_pitch);
                         (self.forms.sweep)(&Chunk {
-                            few: packed.from(0, routines.words(chunk.start - depth.start)),
+                            few: few.from(0, routines.words(chunk.start - depth.start)),
                             many: item.right.from(unit.columns.start + lines.start, chunk.start),
                             along: self.along,
                             extents: [rows, lines.len()],
                             depth: chunk.len(),
+                            ahead,
                             sums,
                         });
                         let replaces = chunk.start == 0 && !item.stage.resumes;
@@ -153,11 +171,13 @@ impl<'a> Sweep<'a> {
 pub struct Chunk {
     /// Rows of adjoining words.
     few: Matrix,
-    /// Lines by depth; at most a vector of lines if `along`.
+    /// Lines by depth.
     many: Matrix,
     along: bool,
     extents: [usize; 2],
     depth: usize,
+    /// See [`ahead::distance`].
+    ahead: isize,
     /// Rows of whole vectors.
     sums: Matrix,
 }
@@ -176,20 +196,20 @@ pub unsafe fn chunk<V: Vector, E: Element<V>>(chunk: &Chunk) {
             V::enter(
                 #[inline(always)]
                 move || {
-                    let mut word = 0;
-                    while lines == V::LANES
-                        && word + V::LANES <= whole_words
-                        && many.is_run(1, depth, E::SIZE)
-                    {
-                        let source =
-                            Source::adjoining(many.from(0, word * V::PER_WORD), V::LANES * V::PER_WORD);
-                        along::<V, E>(&chunk, &source, word, [V::LANES; 2]);
-                        word += V::LANES;
-                    }
-                    for rest in blocks(word..words, V::LANES) {
-                        let start = rest.start * V::PER_WORD;
-                        let source = Source::strided(many.from(0, start), depth - start);
-                        along::<V, E>(&chunk, &source, rest.start, [lines, rest.len()]);
+                    for words in blocks(0..words, V::LANES) {
+                        let start = words.start * V::PER_WORD;
+                        let is_whole =
+                            words.start + V::LANES <= whole_words && many.is_run(1, depth, E::SIZE);
+                        for lines in blocks(0..lines, V::LANES) {
+                            let (first, at) = (many.from(lines.start, start), [lines.start, words.start]);
+                            if is_whole && lines.len() == V::LANES {
+                                let source = Source::adjoining(first, V::LANES * V::PER_WORD);
+                                along::<V, E>(&chunk, &source, at, [V::LANES; 2]);
+                            } else {
+                                let source = Source::strided(first, depth - start);
+                                along::<V, E>(&chunk, &source, at, [lines.len(), words.len()]);
+                            }
+                        }
                     }
                 },
             );
@@ -213,23 +233,23 @@ pub unsafe fn chunk<V: Vector, E: Element<V>>(chunk: &Chunk) {
     }
 }
 
-/// Takes a square of `[lines, words]` from the start of `source`, which is the chunk's `word`.
+/// Takes a square of `[lines, words]` from the start of `source`, which is at `line` and `word`.
 #[inline(always)]
 unsafe fn along<V: Vector, E: Element<V>>(
     chunk: &Chunk,
     source: &Source<V, E, true>,
-    word: usize,
+    [line, word]: [usize; 2],
     [lines, words]: [usize; 2],
 ) {
     // SAFETY: the caller's.
     unsafe {
         let mut square = [V::zero(); MOST_LANES];
-        for (line, vector) in square[..lines].iter_mut().enumerate() {
-            source.prefetch(line, AHEAD);
-            *vector = source.load(line, 0, words);
+        for (at, vector) in square[..lines].iter_mut().enumerate() {
+            source.prefetch(at, 0, chunk.ahead);
+            *vector = source.load(at, 0, words);
         }
         V::transpose(&mut square);
-        add_products(chunk, &square[..words], word, 0);
+        add_products(chunk, &square[..words], word, line);
     }
 }
 
@@ -242,13 +262,20 @@ unsafe fn across<V: Vector, E: Element<V>, const WORDS: usize>(
 ) {
     // SAFETY: the caller's.
     unsafe {
-        let mut vectors = [V::zero(); WORDS];
-        for lines in blocks(0..chunk.extents[1], V::LANES) {
+        let (lines, mut vectors) = (chunk.extents[1], [V::zero(); WORDS]);
+        let whole = lines - lines % V::LANES;
+        for line in (0..whole).step_by(V::LANES) {
             for (at, vector) in vectors.iter_mut().enumerate() {
-                source.prefetch(at, lines.start + AHEAD);
-                *vector = source.load(at, lines.start, lines.len());
+                source.prefetch(at, line, chunk.ahead);
+                *vector = source.load(at, line, V::LANES);
             }
-            add_products(chunk, &vectors, word, lines.start);
+            add_products(chunk, &vectors, word, line);
+        }
+        if whole < lines {
+            for (at, vector) in vectors.iter_mut().enumerate() {
+                *vector = source.load(at, whole, lines - whole);
+            }
+            add_products(chunk, &vectors, word, whole);
         }
     }
 }

@@ -92,13 +92,6 @@ impl Address {
             std::arch::asm!("prfm pldl2keep, [{}]", in(reg) self.0, options(nostack, readonly, preserves_flags));
         }
     }
-
-    #[inline(always)]
-    pub fn prefetch_run(self, bytes: usize) {
-        for line in 0..bytes.div_ceil(CACHE_LINE) {
-            self.plus(line * CACHE_LINE).prefetch();
-        }
-    }
 }
 
 /// A register's worth of stack, for loads and stores that no one instruction can do.

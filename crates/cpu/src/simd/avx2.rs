@@ -47,6 +47,11 @@ impl Vector for F32x8 {
             if count == 8 { to.write(self) } else { _mm256_maskstore_ps(to.pointer(), first(count), self.0) }
         }
 
+        fn evens(self, next: Self) -> Self {
+            let by_halves = _mm256_castps_pd(_mm256_shuffle_ps::<0x88>(self.0, next.0));
+            Self(_mm256_castpd_ps(_mm256_permute4x64_pd::<0xd8>(by_halves)))
+        }
+
         fn transpose(square: &mut Square<Self>) {
             let mut fours = [[_mm256_setzero_ps(); 4]; 2];
             for (four, [a, b, c, d]) in fours.iter_mut().zip(square.as_chunks::<4>().0) {
@@ -129,6 +134,10 @@ impl Vector for F64x4 {
         fn store(self, to: Address, count: usize) { F32x8(_mm256_castpd_ps(self.0)).store(to, 2 * count) }
         fn add(self, other: Self) -> Self { Self(_mm256_add_pd(self.0, other.0)) }
         fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm256_fmadd_pd(self.0, factor.0, addend.0)) }
+
+        fn evens(self, next: Self) -> Self {
+            Self(_mm256_permute4x64_pd::<0xd8>(_mm256_unpacklo_pd(self.0, next.0)))
+        }
 
         fn transpose(square: &mut Square<Self>) {
             let [a, b, c, d] = [square[0].0, square[1].0, square[2].0, square[3].0];

@@ -83,6 +83,11 @@ impl<const PAIRED: bool> Vector for F32x16<PAIRED> {
         fn add(self, other: Self) -> Self { Self(_mm512_add_ps(self.0, other.0)) }
         fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm512_fmadd_ps(self.0, factor.0, addend.0)) }
 
+        fn evens(self, next: Self) -> Self {
+            let order = _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
+            Self(_mm512_permutex2var_ps(self.0, order, next.0))
+        }
+
         fn transpose(square: &mut Square<Self>) {
             let mut fours = [[_mm512_setzero_ps(); 4]; 4];
             for (four, rows) in fours.iter_mut().zip(square.as_chunks::<4>().0) {
@@ -175,6 +180,10 @@ impl Vector for F64x8 {
         fn store(self, to: Address, count: usize) { _mm512_mask_storeu_pd(to.pointer(), first(count) as u8, self.0) }
         fn add(self, other: Self) -> Self { Self(_mm512_add_pd(self.0, other.0)) }
         fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm512_fmadd_pd(self.0, factor.0, addend.0)) }
+
+        fn evens(self, next: Self) -> Self {
+            Self(_mm512_permutex2var_pd(self.0, _mm512_setr_epi64(0, 2, 4, 6, 8, 10, 12, 14), next.0))
+        }
 
         fn transpose(square: &mut Square<Self>) {
             let mut twos = [[_mm512_setzero_ps(); 4]; 2];

@@ -24,6 +24,11 @@ pub trait Element<V: Vector>: 'static {
         fn load_strided(from: Address, stride: isize, count: usize) -> V {
             if stride == Self::SIZE as isize {
                 Self::load(from, count)
+            } else if stride == 2 * Self::SIZE as isize {
+                // What lies between two elements is inside the span too.
+                let span = 2 * count - 1;
+                let next = if span > V::LANES { Self::load(from.plus(V::LANES * Self::SIZE), span - V::LANES) } else { V::zero() };
+                Self::load(from, span.min(V::LANES)).evens(next)
             } else {
                 Self::load(Spill::gather(from, stride, count, Self::SIZE).address(), V::LANES)
             }

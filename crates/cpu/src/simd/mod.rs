@@ -25,6 +25,8 @@ mod element;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;
+#[cfg(test)]
+mod tests;
 
 pub use address::{Address, CACHE_LINE, Spill};
 pub use element::Element;
@@ -158,6 +160,8 @@ pub trait Vector: Copy + 'static {
     /// `self * factor + addend`
     unsafe fn mul_add(self, factor: Self, addend: Self) -> Self;
     unsafe fn transpose(square: &mut Square<Self>);
+    /// The even lanes of `self`, and then those of `next`.
+    unsafe fn evens(self, next: Self) -> Self;
 
     intrinsics! {
         fn zero() -> Self { Self::splat(Self::Lane::default()) }

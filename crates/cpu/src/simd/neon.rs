@@ -23,6 +23,8 @@ impl Vector for F32x4 {
         fn add(self, other: Self) -> Self { Self(vaddq_f32(self.0, other.0)) }
         fn mul_add(self, factor: Self, addend: Self) -> Self { Self(vfmaq_f32(addend.0, self.0, factor.0)) }
 
+        fn evens(self, next: Self) -> Self { Self(vuzp1q_f32(self.0, next.0)) }
+
         fn transpose(square: &mut Square<Self>) {
             let (ac, bd) = (vzipq_f32(square[0].0, square[2].0), vzipq_f32(square[1].0, square[3].0));
             let (low, high) = (vzipq_f32(ac.0, bd.0), vzipq_f32(ac.1, bd.1));
@@ -75,6 +77,8 @@ impl Vector for F64x2 {
         fn store(self, to: Address, count: usize) { write_part(self, to, count, 8) }
         fn add(self, other: Self) -> Self { Self(vaddq_f64(self.0, other.0)) }
         fn mul_add(self, factor: Self, addend: Self) -> Self { Self(vfmaq_f64(addend.0, self.0, factor.0)) }
+
+        fn evens(self, next: Self) -> Self { Self(vuzp1q_f64(self.0, next.0)) }
 
         fn transpose(square: &mut Square<Self>) {
             let (a, b) = (square[0].0, square[1].0);

@@ -30,6 +30,8 @@ impl<T: Lane, const N: usize> Vector for Lanes<T, N> {
         fn add(self, other: Self) -> Self { self.zip(other, T::plus) }
         fn mul_add(self, factor: Self, addend: Self) -> Self { self.zip(factor, T::times).add(addend) }
 
+        fn evens(self, next: Self) -> Self { Self(from_fn(|lane| [self.0, next.0].as_flattened()[2 * lane])) }
+
         fn transpose(square: &mut Square<Self>) {
             let columns: [Self; N] = from_fn(|column| Self(from_fn(|row| square[row].0[column])));
             square[..N].copy_from_slice(&columns);
