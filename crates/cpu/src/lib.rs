@@ -21,4 +21,4 @@ mod walk;
 
 pub use backend::Cpu;
 pub use isa::Isa;
-pub use memory::ensure_available;
+pub use memory::{ensure_available, ensure_output_fits};

@@ -16,6 +16,7 @@ use truespan_core::{Allocator, Block, Error, Result, Stream, error};
 pub use budget::ensure_available;
 pub(crate) use budget::{available, recently_available};
 use mapping::{HUGE_PAGE, Mapping};
+pub use output::ensure_output_fits;
 pub(crate) use output::guard_output;
 pub(crate) use system::total;
 

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use truespan_core::plan::Launch;
 use truespan_core::problem::{Access, Operand};
-use truespan_core::{Bindings, Block, Context, Kernel, KernelSpec, PerAxis, Result};
+use truespan_core::{Bindings, Block, Context, Kernel, KernelSpec, PerAxis, Result, Storage};
 
 use super::{Mapping, ensure_available, system};
 
@@ -18,6 +18,14 @@ pub(crate) fn guard_output<'a>(kernel: Box<dyn Kernel + 'a>, output: &Operand) -
     match dirtied_bytes(output, system::page_bytes()) {
         ..LEAST_GUARDED_BYTES => kernel,
         bytes => Box::new(Guarded { kernel, unchecked_bytes: Cell::new(Some(bytes)) }),
+    }
+}
+
+/// Fails if memory cannot hold `output`, for a caller that writes it to `storage` in small parts.
+pub fn ensure_output_fits(output: &Operand, storage: &Storage) -> Result<()> {
+    match (dirtied_bytes(output, system::page_bytes()), storage.segments()) {
+        (bytes @ LEAST_GUARDED_BYTES.., [block]) => ensure_writable(block, bytes),
+        _ => Ok(()),
     }
 }
 
