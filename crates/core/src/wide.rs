@@ -9,6 +9,11 @@ pub(crate) fn clamp_unsigned(value: i128) -> u64 {
     u64::try_from(value.max(0)).unwrap_or(u64::MAX)
 }
 
+/// `value` modulo 2^64.
+pub(crate) fn wrap_unsigned(value: i128) -> u64 {
+    clamp_unsigned(value & i128::from(u64::MAX))
+}
+
 pub(crate) fn clamp_signed(value: i128) -> i64 {
     i64::try_from(value).unwrap_or(if value < 0 { i64::MIN } else { i64::MAX })
 }

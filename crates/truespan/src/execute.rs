@@ -4,6 +4,7 @@ use std::sync::{Arc, PoisonError, RwLockReadGuard, RwLockWriteGuard};
 
 use smallvec::SmallVec;
 use truespan_core::plan::{Schedule, Summary};
+use truespan_core::problem::Problem;
 use truespan_core::{Bindings, Context, DType, Layout, Result, Storage, Stream, ensure};
 
 use crate::memory::Source;
@@ -20,8 +21,13 @@ pub(crate) struct Setting<'a> {
 }
 
 impl Setting<'_> {
+    /// The limits that the caller has set, for this call and for the thread.
+    pub fn own_limits(&self) -> truespan_core::Limits {
+        self.limits.lowered_by(Limits::in_force()).0
+    }
+
     pub fn limits_on(&self, device: Device) -> truespan_core::Limits {
-        device.backend.limits().lowered_by(self.limits.lowered_by(Limits::in_force()).0)
+        device.backend.limits().lowered_by(self.own_limits())
     }
 
     pub fn allocate(&self, layout: Layout, dtype: DType, device: Device) -> Result<Tensor> {
@@ -38,6 +44,12 @@ impl Setting<'_> {
             );
         }
         Tensor::allocate(layout, dtype, &source, segment_bytes, self.context.stream)
+    }
+
+    /// One block of temporary memory, or none for no bytes.
+    pub fn scratch(&self, bytes: u64, device: Device) -> Result<Storage> {
+        let source = Source { device, allocator: self.allocator, flat: true };
+        Storage::allocate(&source, bytes, u64::MAX, self.context.stream)
     }
 
     /// Runs `work`, which uses `tensors` on this call's stream. Tensors that truespan allocated
@@ -83,8 +95,24 @@ impl<'t> Access<'t> {
     }
 }
 
-/// Lowers and plans the op, then hands the schedule and its operands to `then`. An empty output
-/// needs no work, and gives none.
+type Operands<'t> = SmallVec<[&'t Tensor; 4]>;
+
+/// The op's problem, and the tensors that are its operands. An empty output needs no work, and
+/// gives none.
+pub(crate) fn lower<'t>(
+    op: &dyn Definition,
+    inputs: &'t [Tensor],
+    out: &'t Tensor,
+) -> Result<Option<(Problem, Operands<'t>)>> {
+    if out.layout.is_empty() {
+        return Ok(None);
+    }
+    let views: SmallVec<[_; 4]> = inputs.iter().map(Tensor::view).collect();
+    let Work { problem, reads } = op.lower(&views, out.view())?;
+    Ok(Some((problem, [out].into_iter().chain(&inputs[reads]).collect())))
+}
+
+/// Lowers and plans the op, then hands the schedule and its operands to `then`.
 fn scheduled<T>(
     op: &dyn Definition,
     inputs: &[Tensor],
@@ -93,15 +121,10 @@ fn scheduled<T>(
     setting: &Setting<'_>,
     then: impl FnOnce(&Schedule<'_>, &[&Storage]) -> Result<T>,
 ) -> Result<Option<T>> {
-    if out.layout.is_empty() {
-        return Ok(None);
-    }
-    let views: SmallVec<[_; 4]> = inputs.iter().map(Tensor::view).collect();
-    let Work { problem, reads } = op.lower(&views, out.view())?;
-    let tensors = [out].into_iter().chain(&inputs[reads]);
-    let operands: SmallVec<[&Storage; 4]> = tensors.map(|tensor| &tensor.shared.storage).collect();
+    let Some((problem, tensors)) = &lower(op, inputs, out)? else { return Ok(None) };
+    let operands: SmallVec<[&Storage; 4]> = tensors.iter().map(|tensor| &tensor.shared.storage).collect();
     let schedule =
-        Schedule::new(device.backend, &problem, &operands, setting.limits_on(device), &setting.context)?;
+        Schedule::new(device.backend, problem, &operands, setting.limits_on(device), &setting.context)?;
     then(&schedule, &operands).map(Some)
 }
 
@@ -127,9 +150,7 @@ pub(crate) fn run(
     setting: &Setting<'_>,
 ) -> Result<()> {
     let done = scheduled(op, inputs, out, device, setting, |schedule, operands| {
-        let source = Source { device, allocator: setting.allocator, flat: true };
-        let scratch =
-            Storage::allocate(&source, schedule.summary().scratch_bytes, u64::MAX, setting.context.stream)?;
+        let scratch = setting.scratch(schedule.summary().scratch_bytes, device)?;
         let bindings = Bindings { operands, scratch: &scratch };
         setting.on_stream(inputs.iter().chain([out]), || schedule.run(&bindings, &setting.context))
     });

@@ -18,8 +18,10 @@ pub struct Explanation {
     pub kernel: String,
     /// How many launches it takes, the copies that stage operands included.
     pub launches: u64,
-    /// Bytes of temporary memory.
+    /// Bytes of temporary memory on the device.
     pub scratch_bytes: u64,
+    /// Bytes of temporary memory on the host, in which the pieces of streamed views are packed.
+    pub host_scratch_bytes: u64,
     /// The most bytes that a launch addresses in one operand.
     pub window_bytes: u64,
     /// Bytes that travel between devices, both ways together.
@@ -29,15 +31,26 @@ pub struct Explanation {
 }
 
 impl Explanation {
-    pub(crate) fn new(
-        call: String,
-        device: Device,
-        kernel: String,
-        summary: Summary,
-        transfer_bytes: u64,
-    ) -> Self {
-        let Summary { launches, scratch_bytes, widest_window: window_bytes, cuts } = summary;
-        Self { call, device, kernel, launches, scratch_bytes, window_bytes, transfer_bytes, cuts }
+    pub(crate) fn new(call: String, device: Device, kernel: String, summary: Summary) -> Self {
+        let Summary {
+            launches,
+            scratch_bytes,
+            host_scratch_bytes,
+            transfer_bytes,
+            widest_window: window_bytes,
+            cuts,
+        } = summary;
+        Self {
+            call,
+            device,
+            kernel,
+            launches,
+            scratch_bytes,
+            host_scratch_bytes,
+            window_bytes,
+            transfer_bytes,
+            cuts,
+        }
     }
 }
 
@@ -71,6 +84,12 @@ impl fmt::Display for Explanation {
         }
         if self.transfer_bytes > 0 {
             write!(f, "\n  transfer  {}", Bytes(self.transfer_bytes))?;
+        }
+        if self.cuts.streamed {
+            write!(f, ", streamed in pieces")?;
+        }
+        if self.host_scratch_bytes > 0 {
+            write!(f, " that are packed in {} on the host", Bytes(self.host_scratch_bytes))?;
         }
         Ok(())
     }

@@ -23,9 +23,13 @@ mod element;
 mod execute;
 mod explain;
 mod guards;
+mod inputs;
+mod journey;
 mod limits;
 mod memory;
 pub mod ops;
+mod site;
+mod streaming;
 mod tensor;
 #[cfg(feature = "testing")]
 #[doc(hidden)]

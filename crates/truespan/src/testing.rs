@@ -1,9 +1,12 @@
 //! Hooks for this project's own suite.
 
+mod small_device;
+
 use truespan_core::{DType, Layout, Result, Stream};
 use truespan_cpu::{Cpu, Isa};
 use truespan_cuda::{Gpu, Kernels};
 
+pub use self::small_device::{Event, SmallDevice};
 use crate::memory::Source;
 use crate::{Device, DeviceKind, Tensor};
 

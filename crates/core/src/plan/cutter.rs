@@ -10,11 +10,11 @@ use crate::layout::LARGEST;
 use crate::limits::ALIGNMENT;
 use crate::problem::{Dim, Role};
 use crate::wide::{clamp_signed, distance, product, quotient, round_down, round_up};
-use crate::{DType, PerAxis, Result, WHOLE};
+use crate::{DType, PerAxis, Result};
 
 /// The launches of one problem, in the order in which they must run.
 pub struct Plan<'a> {
-    request: Request<'a>,
+    pub(super) request: Request<'a>,
     pending: SmallVec<[Pending; 1]>,
 }
 
@@ -34,17 +34,19 @@ impl<'a> Plan<'a> {
         Self { request, pending: SmallVec::from_buf([whole]) }
     }
 
+    /// The launches of one piece. If that cuts a sum, the other parts of the sum must have the same
+    /// parallel box and the same scratch, and the limits must have room for its carry.
+    pub(super) fn within(request: Request<'a>, piece: Piece) -> Self {
+        let carrier = request.cuts_a_sum(&piece).then(|| piece.clone());
+        Self { request, pending: SmallVec::from_buf([Pending { piece, carrier }]) }
+    }
+
     fn can_cut(&self, piece: &Piece, axis: usize) -> bool {
         piece.extents[axis] > self.request.granule(axis)
     }
 
     fn tiles(&self, piece: &Piece, axis: usize) -> u64 {
         piece.extents[axis].div_ceil(self.request.kernel.spec().axes[axis].tile)
-    }
-
-    /// The largest window that may be packed into scratch.
-    fn largest_packed(&self) -> u64 {
-        self.request.limits.window.min(self.request.limits.segment_bytes())
     }
 
     fn lower(&self, Pending { piece, carrier }: &Pending) -> Result<Launch, Culprits> {
@@ -81,7 +83,7 @@ impl<'a> Plan<'a> {
                 continue;
             }
             let packed = window.packed(round_up(used, ALIGNMENT), spec.demand(index));
-            if packed.span() > self.largest_packed() {
+            if packed.span() > self.request.largest_packed() {
                 return Err(self.axes_that_size(index, &packed));
             }
             used = packed.bytes().end;
@@ -100,7 +102,7 @@ impl<'a> Plan<'a> {
             piece: piece.clone(),
             windows,
             resumes: reduced.iter().any(|&axis| piece.start[axis] > 0),
-            finishes: reduced.iter().all(|&axis| piece.range(axis).end == problem.axes[axis].extent),
+            finishes: self.request.finishes(piece),
             carry,
             workspace,
             groups,
@@ -186,7 +188,7 @@ impl<'a> Plan<'a> {
         }
         let least = Footprint::of(&self.request);
         let spare = round_down(self.request.limits.scratch.saturating_sub(least.scratch) >> 1, ALIGNMENT);
-        bytes <= self.largest_packed().min(spare.max(least.carry))
+        bytes <= self.request.largest_packed().min(spare.max(least.carry))
     }
 
     fn cut(&mut self, Pending { piece, mut carrier }: Pending, culprits: &[usize]) -> Option<()> {
@@ -204,9 +206,8 @@ impl<'a> Plan<'a> {
                 axis = self.choose(&piece, &self.request.axes_with(Role::Parallel))?;
             }
         }
-        let (extent, tiling) = (piece.extents[axis], self.request.kernel.spec().axes[axis]);
-        let step = if tiling.tile != WHOLE && extent > tiling.tile { tiling.tile } else { tiling.granule };
-        let (first, second) = piece.split(axis, round_up(extent >> 1, step));
+        let extent = piece.extents[axis];
+        let (first, second) = piece.split(axis, round_up(extent >> 1, self.request.step(axis, extent)));
         self.pending.push(Pending { piece: second, carrier: carrier.clone() });
         self.pending.push(Pending { piece: first, carrier });
         Some(())

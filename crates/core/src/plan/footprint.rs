@@ -4,7 +4,7 @@ use super::{Piece, Place, Request, Window, WindowDim};
 use crate::limits::ALIGNMENT;
 use crate::problem::{Operand, PadMode, Role};
 use crate::wide::{product, round_up};
-use crate::{Error, PerAxis, error};
+use crate::{Error, PerAxis, WHOLE, error};
 
 /// What the smallest piece takes if every operand has to be staged.
 pub(super) struct Footprint {
@@ -19,15 +19,12 @@ pub(super) struct Footprint {
 impl Footprint {
     pub fn of(request: &Request<'_>) -> Self {
         let (problem, spec) = (request.problem, request.kernel.spec());
-        let mut piece = Piece::whole(problem);
-        for (axis, extent) in piece.extents.iter_mut().enumerate() {
-            *extent = (*extent).min(request.granule(axis));
-        }
+        let piece = request.least_piece();
         let carry = request.carry_bytes(&piece);
         let mut window = carry;
         let mut scratch = round_up(request.kernel.workspace(&piece.extents), ALIGNMENT);
         for (index, operand) in problem.operands.iter().enumerate() {
-            let bytes = widest(operand, &piece).packed(0, spec.demand(index)).span();
+            let bytes = widest(operand, &piece, &piece).packed(0, spec.demand(index)).span();
             window = window.max(bytes);
             scratch = scratch.saturating_add(round_up(bytes, ALIGNMENT));
         }
@@ -64,14 +61,15 @@ impl Footprint {
     }
 }
 
-/// The largest window that a piece of this shape has anywhere in the operand.
-fn widest(operand: &Operand, piece: &Piece) -> Window {
+/// The largest window that a piece of this shape has anywhere in the operand, if one that lies
+/// across a wrap is cut down to the shape of `least`.
+pub(super) fn widest(operand: &Operand, piece: &Piece, least: &Piece) -> Window {
     let dims = operand.dims.iter().map(|dim| {
         let steps = |axis: usize, step: u64| piece.extents[axis].saturating_sub(1).saturating_mul(step);
         let taps = dim.halo().and_then(|halo| halo.tap).map_or(0, |(axis, dilation)| steps(axis, dilation));
         let reach = steps(dim.axis, dim.halo().map_or(1, |halo| halo.step)).saturating_add(taps);
         // Neighbours on either side of a wrap read both ends of the dim.
-        let wraps = reach > 0 && dim.halo().is_some_and(|halo| halo.mode == PadMode::Wrap);
+        let wraps = least.extents[dim.axis] > 1 && dim.halo().is_some_and(|halo| halo.mode == PadMode::Wrap);
         let extent = if wraps { dim.extent } else { reach.saturating_add(1).min(dim.extent) };
         WindowDim { start: 0, extent, stride: dim.stride }
     });
@@ -85,6 +83,38 @@ impl Request<'_> {
             Role::Whole => u64::MAX,
             _ => self.kernel.spec().axes[axis].granule,
         }
+    }
+
+    /// The unit in which `extent` positions of `axis` are best cut.
+    pub(super) fn step(&self, axis: usize, extent: u64) -> u64 {
+        let tiling = self.kernel.spec().axes[axis];
+        if tiling.tile != WHOLE && extent > tiling.tile { tiling.tile } else { tiling.granule }
+    }
+
+    /// The first of the pieces that cannot be cut.
+    pub(super) fn least_piece(&self) -> Piece {
+        let mut piece = Piece::whole(self.problem);
+        for (axis, extent) in piece.extents.iter_mut().enumerate() {
+            *extent = (*extent).min(self.granule(axis));
+        }
+        piece
+    }
+
+    /// The largest window that may be packed into scratch.
+    pub(super) fn largest_packed(&self) -> u64 {
+        self.limits.window.min(self.limits.segment_bytes())
+    }
+
+    /// Whether `piece` lacks part of a reduced axis.
+    pub(super) fn cuts_a_sum(&self, piece: &Piece) -> bool {
+        let mut axes = self.problem.axes.iter().zip(&piece.extents);
+        axes.any(|(axis, &extent)| axis.role == Role::Reduced && extent < axis.extent)
+    }
+
+    /// Whether `piece` reaches the end of the reduced axes.
+    pub(super) fn finishes(&self, piece: &Piece) -> bool {
+        let mut axes = self.problem.axes.iter().enumerate();
+        axes.all(|(at, axis)| axis.role != Role::Reduced || piece.range(at).end == axis.extent)
     }
 
     pub(super) fn axes_with(&self, role: Role) -> PerAxis<usize> {

@@ -2,14 +2,17 @@
 //!
 //! [`Plan`] halves a piece until it fits, and stages through scratch an operand that no cut can
 //! make fit. [`check`] then holds each launch against the limits, by arithmetic of its own.
-//! [`Schedule`] does both for a whole call before anything is written.
+//! [`Schedule`] does both for a whole call before anything is written. [`Relay`] does the same for
+//! a call whose host operands stream through the device.
 
 mod checker;
 mod cutter;
 mod footprint;
 mod piece;
+mod relay;
 mod schedule;
 mod staging;
+mod tiler;
 mod window;
 
 use smallvec::SmallVec;
@@ -17,6 +20,7 @@ use smallvec::SmallVec;
 pub use checker::check;
 pub use cutter::Plan;
 pub use piece::Piece;
+pub use relay::{Leg, Needs, Relay, Residence, Route, Shipment};
 pub use schedule::{Cuts, Schedule, Summary};
 pub use staging::{Transfer, transfers};
 pub use window::{Place, Window, WindowDim};

@@ -18,6 +18,8 @@ pub struct Cuts {
     pub halo: bool,
     /// Parts of an operand pass through scratch.
     pub staged: bool,
+    /// Host arrays pass through the device in pieces.
+    pub streamed: bool,
 }
 
 /// What a call will do.
@@ -25,6 +27,9 @@ pub struct Cuts {
 pub struct Summary {
     pub launches: u64,
     pub scratch_bytes: u64,
+    /// Bytes on the host in which streamed boxes are packed.
+    pub host_scratch_bytes: u64,
+    pub transfer_bytes: u64,
     /// The most bytes that a launch addresses in one operand.
     pub widest_window: u64,
     pub cuts: Cuts,
@@ -43,7 +48,7 @@ pub struct Schedule<'a> {
 }
 
 /// Receives each launch, with its kernel and, for a staging copy, where its operands lie.
-type Visitor<'v> = dyn FnMut(&dyn Kernel, Launch, Option<[Place; 2]>) -> Result<()> + 'v;
+pub(super) type Visitor<'v> = dyn FnMut(&dyn Kernel, Launch, Option<[Place; 2]>) -> Result<()> + 'v;
 
 impl<'a> Schedule<'a> {
     /// Picks the kernel, then plans and checks every launch. Nothing runs.
@@ -60,11 +65,7 @@ impl<'a> Schedule<'a> {
             Self { backend, problem, kernel, placements, limits, summary: Summary::default(), only: None };
         let (mut summary, mut only) = (Summary::default(), None);
         schedule.walk(context, &mut |_, launch, places| {
-            summary.launches = summary.launches.saturating_add(1);
-            summary.cuts.staged |= places.is_some();
-            if places.is_none() {
-                summary.note(problem, &launch);
-            }
+            summary.note(problem, &launch, places);
             only = (summary.launches == 1).then_some(launch);
             Ok(())
         })?;
@@ -86,49 +87,78 @@ impl<'a> Schedule<'a> {
         if let Some(launch) = &self.only {
             return self.kernel.launch(launch, bindings, context);
         }
-        self.walk(context, &mut |kernel, launch, places| match places {
-            None => kernel.launch(&launch, bindings, context),
-            Some(places) => {
-                let operands = places.map(|place| bindings.storage(place));
-                kernel.launch(&launch, &Bindings { operands: &operands, scratch: bindings.scratch }, context)
-            }
-        })
+        self.walk(context, &mut |kernel, launch, places| perform(kernel, &launch, places, bindings, context))
     }
 
     fn walk(&self, context: &Context<'_>, visit: &mut Visitor<'_>) -> Result<()> {
         let (problem, kernel) = (self.problem, self.kernel.as_ref());
         let request = Request { problem, kernel, placements: &self.placements, limits: self.limits };
-        for launch in Plan::new(request) {
-            let launch = launch?;
-            check(&request, &launch)?;
-            context.poll()?;
-            let (before, after) = transfers(problem, &launch)?;
-            before.iter().try_for_each(|transfer| self.walk_transfer(transfer, visit))?;
-            visit(kernel, launch, None)?;
-            after.iter().try_for_each(|transfer| self.walk_transfer(transfer, visit))?;
-        }
-        Ok(())
-    }
-
-    fn walk_transfer(&self, Transfer { problem, places }: &Transfer, visit: &mut Visitor<'_>) -> Result<()> {
-        // The scratch is in use, and a copy can always be cut down to single elements.
-        let limits = Limits { scratch: 0, ..self.limits };
-        let kernel = self.backend.select(problem, &limits)?;
-        let placements = places.map(|place| match place {
-            Place::Operand(index) => self.placements[index],
-            Place::Scratch => Placement::UNBOUNDED,
-        });
-        let request = Request { problem, kernel: kernel.as_ref(), placements: &placements, limits };
-        Plan::new(request).try_for_each(|launch| {
-            let launch = launch?;
-            check(&request, &launch)?;
-            visit(kernel.as_ref(), launch, Some(*places))
-        })
+        walk(self.backend, Plan::new(request), context, visit)
     }
 }
 
+/// Runs what a [`Visitor`] receives.
+pub(super) fn perform(
+    kernel: &dyn Kernel,
+    launch: &Launch,
+    places: Option<[Place; 2]>,
+    bindings: &Bindings<'_>,
+    context: &Context<'_>,
+) -> Result<()> {
+    let Some(places) = places else { return kernel.launch(launch, bindings, context) };
+    let operands = places.map(|place| bindings.storage(place));
+    kernel.launch(launch, &Bindings { operands: &operands, scratch: bindings.scratch }, context)
+}
+
+/// Checks and visits each launch of `plan`, between the copies that stage its operands.
+pub(super) fn walk(
+    backend: &dyn Backend,
+    plan: Plan<'_>,
+    context: &Context<'_>,
+    visit: &mut Visitor<'_>,
+) -> Result<()> {
+    let request = plan.request;
+    for launch in plan {
+        let launch = launch?;
+        check(&request, &launch)?;
+        context.poll()?;
+        let (before, after) = transfers(request.problem, &launch)?;
+        before.iter().try_for_each(|transfer| walk_transfer(backend, &request, transfer, visit))?;
+        visit(request.kernel, launch, None)?;
+        after.iter().try_for_each(|transfer| walk_transfer(backend, &request, transfer, visit))?;
+    }
+    Ok(())
+}
+
+fn walk_transfer(
+    backend: &dyn Backend,
+    staged: &Request<'_>,
+    Transfer { problem, places }: &Transfer,
+    visit: &mut Visitor<'_>,
+) -> Result<()> {
+    // The scratch is in use, and a copy can always be cut down to single elements.
+    let limits = Limits { scratch: 0, ..staged.limits };
+    let kernel = backend.select(problem, &limits)?;
+    let placements = places.map(|place| match place {
+        Place::Operand(index) => staged.placements[index],
+        Place::Scratch => Placement::UNBOUNDED,
+    });
+    let request = Request { problem, kernel: kernel.as_ref(), placements: &placements, limits };
+    Plan::new(request).try_for_each(|launch| {
+        let launch = launch?;
+        check(&request, &launch)?;
+        visit(kernel.as_ref(), launch, Some(*places))
+    })
+}
+
 impl Summary {
-    fn note(&mut self, problem: &Problem, launch: &Launch) {
+    /// Counts what a [`Visitor`] receives.
+    pub(super) fn note(&mut self, problem: &Problem, launch: &Launch, places: Option<[Place; 2]>) {
+        self.launches = self.launches.saturating_add(1);
+        if places.is_some() {
+            self.cuts.staged = true;
+            return;
+        }
         self.scratch_bytes = self.scratch_bytes.max(launch.scratch_bytes());
         self.widest_window =
             launch.windows.iter().map(|window| window.span()).fold(self.widest_window, u64::max);

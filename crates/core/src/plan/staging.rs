@@ -2,7 +2,7 @@
 
 use super::{Launch, Place, Window, WindowDim};
 use crate::problem::{Access, Operand, Problem, View, map};
-use crate::wide::{clamp_signed, clamp_unsigned, distance, product, quotient, round_down, round_up};
+use crate::wide::{clamp_signed, distance, product, quotient, round_down, round_up, wrap_unsigned};
 use crate::{Layout, PerAxis, Result};
 
 /// A copy whose operands `[out, x]` lie at `places`.
@@ -27,8 +27,7 @@ pub fn transfers(problem: &Problem, launch: &Launch) -> Result<(Vec<Transfer>, V
         if window.place() != Place::Scratch {
             continue;
         }
-        for brick in bricks(operand, window) {
-            let (own, packed) = (brick.layout(0)?, brick.layout(1)?);
+        for [own, packed] in copies(operand, window)? {
             let [own, packed] = [&own, &packed].map(|layout| View { layout, dtype: operand.dtype });
             if index > 0 || (output_is_state && launch.resumes) {
                 before.push(Transfer {
@@ -45,6 +44,11 @@ pub fn transfers(problem: &Problem, launch: &Launch) -> Result<(Vec<Transfer>, V
         }
     }
     Ok((before, after))
+}
+
+/// The parts of a packed window, each as it lies in the operand and as it lies packed.
+pub(super) fn copies(operand: &Operand, window: &Window) -> Result<Vec<[Layout; 2]>> {
+    bricks(operand, window).iter().map(|brick| Ok([brick.layout(0)?, brick.layout(1)?])).collect()
 }
 
 fn bricks(operand: &Operand, window: &Window) -> Vec<Brick> {
@@ -105,6 +109,6 @@ impl Brick {
     fn layout(&self, side: usize) -> Result<Layout> {
         let (shape, strides): (PerAxis<u64>, PerAxis<i64>) =
             self.dims.iter().map(|dim| (dim.0, dim.1[side])).unzip();
-        Layout::new(&shape, &strides, clamp_unsigned(self.offsets[side]))
+        Layout::new(&shape, &strides, wrap_unsigned(self.offsets[side]))
     }
 }

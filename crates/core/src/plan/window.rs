@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::problem::Operand;
-use crate::wide::{clamp_signed, clamp_unsigned, distance, reach, round_up};
+use crate::wide::{clamp_signed, clamp_unsigned, distance, reach, round_up, wrap_unsigned};
 use crate::{DType, Demand, PerAxis, Result, error};
 
 use super::Piece;
@@ -56,7 +56,7 @@ impl Window {
             first = first.saturating_add(distance(start, dim.stride));
             dims.push(WindowDim { start, extent: end.saturating_sub(start), stride: dim.stride });
         }
-        let first = clamp_unsigned(first).saturating_mul(operand.dtype.size());
+        let first = wrap_unsigned(first).saturating_mul(operand.dtype.size());
         Self::new(Place::Operand(index), operand.dtype, first, dims)
     }
 

@@ -70,7 +70,8 @@ impl Axis {
 #[derive(Clone, Debug)]
 pub struct Operand {
     pub dtype: DType,
-    /// Elements from the start of the storage to the one at coordinates zero.
+    /// Elements from the start of the storage to the one at coordinates zero. It wraps below zero
+    /// where the storage holds only a later box of the operand.
     pub offset: u64,
     pub dims: PerAxis<Dim>,
 }

@@ -6,5 +6,6 @@ mod halo;
 mod layouts;
 mod overlap;
 mod plans;
+mod relays;
 mod scenario;
 mod staging;

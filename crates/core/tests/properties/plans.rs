@@ -19,7 +19,7 @@ pub fn workable(scenario: &mut Scenario) -> Launches {
 }
 
 /// Returns whether that is more than the limit was.
-fn raise(limits: &mut Limits, refusal: &Error) -> bool {
+pub fn raise(limits: &mut Limits, refusal: &Error) -> bool {
     assert_eq!(refusal.kind(), ErrorKind::Limits, "{refusal}");
     let message = refusal.to_string();
     let asked: u64 = message.rsplit(' ').find_map(|word| word.parse().ok()).unwrap();

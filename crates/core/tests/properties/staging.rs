@@ -10,7 +10,7 @@ use crate::plans::workable;
 use crate::scenario::{Scenario, parts};
 
 /// The offset in elements of the operand's element at `point`.
-fn offset(operand: &Operand, point: impl Iterator<Item = u64>) -> i64 {
+pub fn offset(operand: &Operand, point: impl Iterator<Item = u64>) -> i64 {
     let mut offset = operand.offset as i64;
     for (dim, mut at) in point.enumerate() {
         for (extent, stride) in parts(operand, dim).into_iter().rev() {

@@ -21,7 +21,7 @@ pub fn limits(module: &mut Module<'_>) {
 }
 
 /// The number of bytes that a refusal asks for.
-fn bytes_asked(refusal: &Error) -> Verdict<u64> {
+pub fn bytes_asked(refusal: &Error) -> Verdict<u64> {
     let message = refusal.to_string();
     let asked = message.rsplit_once(" bytes").and_then(|(head, _)| head.rsplit(' ').next()?.parse().ok());
     asked.ok_or_else(|| Stop::Failed(format!("the error names no size: {message}")))

@@ -17,6 +17,7 @@ mod harness;
 mod known_faults;
 mod limits;
 mod same_bits;
+mod streaming;
 mod table;
 mod tensors;
 mod thin;
@@ -47,6 +48,7 @@ fn trials(targets: &'static [Target]) -> Vec<Trial> {
         limits::small_limits: OnEach,
         bad_input::small_errors: OncePerBackEnd,
         tensors::small_tensors: OncePerBackEnd,
+        streaming::streaming: OnEach,
         known_faults::known_faults: OnEach,
         values::edges: OnEach,
         limits::limits: OnEach,
