@@ -13,7 +13,7 @@ mod stream;
 use truespan_core::plan::Launch;
 use truespan_core::problem::Problem;
 use truespan_core::problem::attention::{DEPTH, GROUP, K, KEYS, OUT, Q, QUERIES, Scores, V, VALUE_DEPTH};
-use truespan_core::{Bindings, Context, Kernel, KernelSpec, Limits, Result, Tiling};
+use truespan_core::{Bindings, Context, Kernel, KernelSpec, Limits, Result, Tiling, ensure};
 
 use self::softmax::{Softmax, Step};
 use self::state::State;
@@ -30,6 +30,9 @@ const MOST_BLOCK: usize = 128;
 
 /// The most bytes in a block of keys or values: the smallest window.
 const BLOCK_WINDOW: usize = 256 << 10;
+
+/// Far beyond any workspace, and far below where its size would overflow.
+const MOST_DEPTH: usize = 1 << 32;
 
 /// Keys after which f32 sums move to f64. A multiple of every block.
 const SEGMENT: usize = 1 << 14;
@@ -84,7 +87,9 @@ pub fn select<'a>(
     let Routines { word, per_word, element, panel, .. } = forms.gemm;
     let [keys, depth, value_depth] =
         [KEYS, DEPTH, VALUE_DEPTH].map(|axis| problem.axes[axis].extent as usize);
-    let block = 1 << (BLOCK_WINDOW / element / depth.max(value_depth)).clamp(per_word, MOST_BLOCK).ilog2();
+    let widest = depth.max(value_depth);
+    ensure!(widest <= MOST_DEPTH, OutOfMemory, "a head dim of {widest} fits no workspace; use a smaller one");
+    let block = 1 << (BLOCK_WINDOW / element / widest).clamp(per_word, MOST_BLOCK).ilog2();
     let is_long = word == size_of::<f32>() && keys > SEGMENT;
     let recipe = Recipe { forms, softmax: Softmax::new(scores.scale), depth, value_depth, block, is_long };
 

@@ -90,7 +90,7 @@ pub unsafe fn run(blocking: &Blocking<'_>, operands: &Operands<'_>, unit: &Unit,
         })
         .peekable();
     while let Some(block) = all.next() {
-        if block.index == 0 && block.depth.start > 0 && worker.must_stop() {
+        if (block.index > 0 || block.depth.start > 0) && worker.must_stop() {
             return;
         }
         // SAFETY: the caller's; the regions hold a block, its bands and their totals.
