@@ -44,8 +44,11 @@ impl Limits {
         (free >> 2).clamp(LEAST_DEFAULT_SCRATCH, MOST_DEFAULT_SCRATCH)
     }
 
-    /// The buffer limit, rounded down so that no element straddles two segments.
+    /// The buffer limit, rounded down so that every segment starts as aligned as its length allows.
     pub fn segment_bytes(&self) -> u64 {
-        round_down(self.buffer, if self.buffer >= ALIGNMENT { ALIGNMENT } else { 8 })
+        round_down(
+            self.buffer,
+            (self.buffer.min(ALIGNMENT).saturating_add(1).next_power_of_two() >> 1).max(8),
+        )
     }
 }

@@ -1,7 +1,7 @@
 //! What a launch asks of the device, as plain data.
 
 use smallvec::SmallVec;
-use truespan_core::plan::{Window, WindowDim};
+use truespan_core::plan::Matrices;
 
 use crate::program::Program;
 use crate::tensor_map::TensorMap;
@@ -58,7 +58,7 @@ impl Params {
 
     /// A `Matrices` of `index.cuh`.
     pub fn matrices(&mut self, matrices: &Matrices) -> &mut Self {
-        self.words([matrices.address]).signed(matrices.dims.map(|dim| dim.1))
+        self.words([matrices.first]).signed(matrices.dims.map(|dim| dim.1))
     }
 }
 
@@ -67,59 +67,6 @@ impl Params {
 fn divisor(value: u64) -> [u64; 3] {
     let shift = value.next_power_of_two().ilog2();
     [value, (1u128 << (63 + shift)).div_ceil(value.into()) as u64, shift.into()]
-}
-
-/// How many batch dims the matmul and attention kernels take.
-pub(crate) const BATCH_RANK: usize = 3;
-
-/// A window as a stack of matrices: three batch dims, rows and columns.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Matrices {
-    pub address: u64,
-    /// Extents and strides. A dim of length 1 has stride 0.
-    pub dims: [(u64, i64); BATCH_RANK + 2],
-}
-
-impl Matrices {
-    pub const ROWS: usize = BATCH_RANK;
-    pub const COLUMNS: usize = BATCH_RANK + 1;
-
-    /// From the last five of `dims`. Any before them must have length 1.
-    pub fn new(address: u64, dims: impl DoubleEndedIterator<Item = (u64, i64)>) -> Self {
-        let mut own = [(1, 0); BATCH_RANK + 2];
-        own.iter_mut().rev().zip(dims.rev()).for_each(|(own, dim)| *own = dim);
-        Self { address, dims: own }
-    }
-
-    pub fn batch(&self) -> [u64; BATCH_RANK] {
-        std::array::from_fn(|dim| self.dims[dim].0)
-    }
-
-    /// Whether dim `unit` lies in runs that all start on a multiple of `alignment` bytes.
-    pub fn has_aligned_runs(&self, unit: usize, size: u64, alignment: u64) -> bool {
-        let aligned = |(at, &(extent, stride)): (usize, &(u64, i64))| match at == unit {
-            true => stride == 1 || extent == 1,
-            false => (stride.unsigned_abs() * size).is_multiple_of(alignment),
-        };
-        self.address.is_multiple_of(alignment) && self.dims.iter().enumerate().all(aligned)
-    }
-}
-
-/// A window's extents and strides, with stride 0 where the extent is 1.
-pub(crate) fn dims_of(
-    window: &Window,
-) -> impl DoubleEndedIterator<Item = (u64, i64)> + ExactSizeIterator + Clone + '_ {
-    window
-        .dims()
-        .iter()
-        .map(|&WindowDim { extent, stride, .. }| (extent, if extent == 1 { 0 } else { stride }))
-}
-
-/// A carry's dims, with strides in units of `unit` bytes.
-pub(crate) fn carry_dims(carry: &Window, unit: u64) -> impl DoubleEndedIterator<Item = (u64, i64)> + '_ {
-    dims_of(carry)
-        .take(carry.dims().len() - 1)
-        .map(move |(extent, stride)| (extent, stride / unit.cast_signed()))
 }
 
 #[cfg(test)]

@@ -1,9 +1,9 @@
 //! Descriptions of tensors for Hopper's copy engine, as `hopper/tma.cuh` expects them.
 
 use cudarc::driver::sys;
+use truespan_core::plan::Matrices;
 use truespan_core::{Demand, Result};
 
-use crate::command::Matrices;
 use crate::driver::checked;
 
 /// Halves in one line of a box.
@@ -13,7 +13,8 @@ pub(crate) const LINE_BYTES: u64 = 128;
 /// The longest dim for which a coordinate, plus a tile or a diagonal, stays inside 31 bits.
 pub(crate) const LONGEST_DIM: u64 = 1 << 29;
 
-const ALIGNMENT: u64 = 16;
+/// What a tensor's address and strides must be multiples of, in bytes.
+pub(crate) const ALIGNMENT: u64 = 16;
 const HALF: u64 = 2;
 
 /// Matrices of halves, moved in boxes of 64 elements by `box_lines` lines.
@@ -41,7 +42,7 @@ impl TensorMap {
     pub fn new(matrices: &Matrices, unit: usize, box_lines: u64) -> Self {
         let other = Matrices::ROWS + Matrices::COLUMNS - unit;
         Self {
-            address: matrices.address,
+            address: matrices.first,
             dims: [unit, other, 2, 1, 0].map(|dim| matrices.dims[dim]),
             box_lines,
         }

@@ -7,6 +7,7 @@ use std::sync::{OnceLock, PoisonError, RwLock};
 use truespan_core::{Backend, Error, Result, Stream, error};
 use truespan_cpu::Cpu;
 use truespan_cuda::{Gpu, Kernels};
+use truespan_wgpu::HostMemory;
 
 /// A family of devices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -16,6 +17,8 @@ pub enum DeviceKind {
     Cpu,
     /// An NVIDIA GPU.
     Cuda,
+    /// A GPU reached through Metal or Vulkan.
+    Wgpu,
 }
 
 /// Where a tensor lies or an op runs. Two devices are equal if they share their memory.
@@ -40,25 +43,26 @@ impl Device {
 
     /// An NVIDIA GPU, or the reason why it cannot be used.
     pub fn cuda(ordinal: usize) -> Result<Self> {
-        static OPEN: RwLock<Vec<Device>> = RwLock::new(Vec::new());
-        let find = |open: &[Self]| open.iter().copied().find(|device| device.ordinal == ordinal);
-        if let Some(device) = find(&OPEN.read().unwrap_or_else(PoisonError::into_inner)) {
-            return Ok(device);
-        }
-        let mut open = OPEN.write().unwrap_or_else(PoisonError::into_inner);
-        if let Some(device) = find(&open) {
-            return Ok(device);
-        }
-        let gpu = Gpu::open(ordinal, Kernels::Best);
-        let gpu = gpu.map_err(|cause| error!(Device, "cuda:{ordinal} is absent: {cause}"))?;
-        let device = Self::new(DeviceKind::Cuda, ordinal, Box::leak(Box::new(gpu)));
-        open.push(device);
-        Ok(device)
+        static OPEN: Opened<Gpu> = Opened::new("cuda");
+        Ok(Self::new(DeviceKind::Cuda, ordinal, OPEN.get(ordinal, || Gpu::open(ordinal, Kernels::Best))?))
     }
 
-    /// The first GPU if there is one, else the host.
+    /// A Metal or Vulkan adapter, or the reason why it cannot be used. They are numbered best first.
+    pub fn wgpu(ordinal: usize) -> Result<Self> {
+        Ok(Self::new(DeviceKind::Wgpu, ordinal, wgpu_adapter(ordinal)?))
+    }
+
+    /// The first CUDA GPU, else the first wgpu adapter that is not software, else the host.
     pub fn best() -> Result<Self> {
-        Self::cuda(0).or_else(|_| Self::cpu())
+        match Self::cuda(0) {
+            Err(_) if wgpu_adapter(0).is_ok_and(|adapter| !adapter.is_software()) => Self::wgpu(0),
+            cuda => cuda.or_else(|_| Self::cpu()),
+        }
+    }
+
+    /// Whether its memory has addresses that other code can use.
+    pub(crate) fn has_addresses(self) -> bool {
+        self.kind != DeviceKind::Wgpu
     }
 
     /// The device's family.
@@ -105,6 +109,46 @@ impl Device {
     }
 }
 
+/// The devices of one back end that have been opened. They stay open for good.
+struct Opened<B: 'static> {
+    family: &'static str,
+    devices: RwLock<Vec<(usize, &'static B)>>,
+}
+
+impl<B> Opened<B> {
+    const fn new(family: &'static str) -> Self {
+        Self { family, devices: RwLock::new(Vec::new()) }
+    }
+
+    fn get(&self, ordinal: usize, open: impl FnOnce() -> Result<B>) -> Result<&'static B> {
+        let find = |devices: &[(usize, &'static B)]| {
+            devices.iter().find(|device| device.0 == ordinal).map(|device| device.1)
+        };
+        if let Some(device) = find(&self.devices.read().unwrap_or_else(PoisonError::into_inner)) {
+            return Ok(device);
+        }
+        let mut devices = self.devices.write().unwrap_or_else(PoisonError::into_inner);
+        if let Some(device) = find(&devices) {
+            return Ok(device);
+        }
+        let device =
+            open().map_err(|cause| error!(Device, "{}:{ordinal} is absent: {cause}", self.family))?;
+        let device = &*Box::leak(Box::new(device));
+        devices.push((ordinal, device));
+        Ok(device)
+    }
+}
+
+pub(crate) fn wgpu_adapter(ordinal: usize) -> Result<&'static truespan_wgpu::Gpu> {
+    static OPEN: Opened<truespan_wgpu::Gpu> = Opened::new("wgpu");
+    OPEN.get(ordinal, || truespan_wgpu::Gpu::open(ordinal, host_memory()?))
+}
+
+pub(crate) fn host_memory() -> Result<HostMemory> {
+    let free_bytes = || Device::cpu().map_or(0, Device::free_memory);
+    Ok(HostMemory { total_bytes: Device::cpu()?.total_memory(), free_bytes })
+}
+
 impl PartialEq for Device {
     fn eq(&self, other: &Self) -> bool {
         (self.kind, self.ordinal) == (other.kind, other.ordinal)
@@ -118,6 +162,7 @@ impl fmt::Display for Device {
         match self.kind {
             DeviceKind::Cpu => f.pad("cpu"),
             DeviceKind::Cuda => f.pad(&format!("cuda:{}", self.ordinal)),
+            DeviceKind::Wgpu => f.pad(&format!("wgpu:{}", self.ordinal)),
         }
     }
 }
@@ -131,13 +176,14 @@ impl fmt::Debug for Device {
 impl FromStr for Device {
     type Err = Error;
 
-    /// Takes `cpu`, `cuda` and `cuda:N`.
+    /// Takes `cpu`, `cuda`, `cuda:N`, `wgpu` and `wgpu:N`.
     fn from_str(name: &str) -> Result<Self> {
         let (family, ordinal) = name.split_once(':').unwrap_or((name, "0"));
         match (family, ordinal.parse()) {
             ("cpu", Ok(0)) => Self::cpu(),
             ("cuda", Ok(ordinal)) => Self::cuda(ordinal),
-            _ => Err(error!(Device, "unknown device {name:?}; use cpu, cuda or cuda:N")),
+            ("wgpu", Ok(ordinal)) => Self::wgpu(ordinal),
+            _ => Err(error!(Device, "unknown device {name:?}; use cpu, cuda, cuda:N, wgpu or wgpu:N")),
         }
     }
 }
@@ -154,8 +200,14 @@ pub struct DeviceReport {
 
 /// Every usable device, and for each back end without one, the reason.
 pub fn devices() -> Vec<DeviceReport> {
-    let gpus = (0..).map(Device::cuda).enumerate().take_while(|(ordinal, gpu)| *ordinal == 0 || gpu.is_ok());
-    let found = [("cpu", Device::cpu())].into_iter().chain(gpus.map(|(_, gpu)| ("cuda", gpu)));
+    let numbered = |family, open: fn(usize) -> Result<Device>| {
+        let gpus = (0..).map(open).enumerate().take_while(|(ordinal, gpu)| *ordinal == 0 || gpu.is_ok());
+        gpus.map(move |(_, gpu)| (family, gpu))
+    };
+    let found = [("cpu", Device::cpu())]
+        .into_iter()
+        .chain(numbered("cuda", Device::cuda))
+        .chain(numbered("wgpu", Device::wgpu));
     let report = |(family, device): (&str, Result<Device>)| {
         let name = device.as_ref().map_or_else(|_| family.to_owned(), Device::to_string);
         DeviceReport { name, device }

@@ -20,7 +20,8 @@ impl Memory {
     }
 }
 
-/// A source of outputs and scratch, so that truespan can share a framework's pool.
+/// A source of outputs and scratch, so that truespan can share a framework's pool. It is not asked
+/// for wgpu's memory, which has no addresses.
 pub trait Allocator: Send + Sync {
     /// At least `bytes` bytes on `device`, for work ordered on `stream`. `bytes` is never zero.
     fn allocate(&self, device: Device, bytes: u64, stream: Stream) -> Result<Memory>;
@@ -35,14 +36,14 @@ pub(crate) struct Source<'a> {
 
 impl truespan_core::Allocator for Source<'_> {
     fn allocate(&self, bytes: u64, stream: Stream) -> Result<Block> {
-        match self.allocator {
+        match self.allocator.filter(|_| self.device.has_addresses()) {
             Some(allocator) => allocator.allocate(self.device, bytes, stream).map(|memory| memory.0),
             None => self.device.backend.allocator().allocate(bytes, stream),
         }
     }
 
     fn is_flat(&self) -> bool {
-        self.flat
+        self.flat && self.device.has_addresses()
     }
 }
 

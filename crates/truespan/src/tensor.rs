@@ -93,6 +93,11 @@ impl Tensor {
     /// an op writes it.
     pub unsafe fn from_raw(view: RawView<'_>, owner: impl Any + Send + Sync) -> Result<Self> {
         let RawView { address, dtype, shape, strides, device, writable } = view;
+        ensure!(
+            device.has_addresses(),
+            Device,
+            "{device} has no addresses; give a host view, and run on {device}"
+        );
         let layout = Layout::from_lowest(shape, strides)?;
         let bytes = span_bytes(&layout, dtype)?;
         let lowest = address.checked_sub(layout.offset() * dtype.size());
@@ -157,11 +162,13 @@ impl Tensor {
     }
 
     /// The address of the element at coordinates zero; zero for an empty tensor. There is none
-    /// for a placeholder, or for a tensor that lies in several buffers.
+    /// for a placeholder, or for a tensor that lies on wgpu or in several buffers.
     pub fn address(&self) -> Option<u64> {
         match self.shared.storage.segments() {
             _ if self.layout.is_empty() => Some(0),
-            [only] => Some(only.address() + self.layout.offset() * self.dtype.size()),
+            [only] if self.device().has_addresses() => {
+                Some(only.address() + self.layout.offset() * self.dtype.size())
+            }
             _ => None,
         }
     }

@@ -7,6 +7,9 @@ use truespan_cpu::{Cpu, Isa};
 use truespan_cuda::{Gpu, Kernels};
 
 pub use self::small_device::{Event, SmallDevice};
+pub use truespan_wgpu::Fault;
+
+use crate::device::{host_memory, wgpu_adapter};
 use crate::memory::Source;
 use crate::{Device, DeviceKind, Tensor};
 
@@ -28,7 +31,18 @@ pub fn variants() -> Result<Vec<Variant>> {
         variants
             .push(Variant { name: "cuda-general".into(), device: Device::new(DeviceKind::Cuda, 0, general) });
     }
+    if let Ok(device) = Device::wgpu(0) {
+        variants.push(Variant { name: "wgpu".into(), device });
+        let plain = Box::leak(Box::new(wgpu_adapter(0)?.plain()));
+        variants.push(Variant { name: "wgpu-plain".into(), device: Device::new(DeviceKind::Wgpu, 0, plain) });
+    }
     Ok(variants)
+}
+
+/// The first wgpu adapter, opened once more so that its faults harm no other test.
+pub fn faulty_wgpu() -> Result<(Device, impl Fn(Fault) -> Result<()>)> {
+    let gpu = &*Box::leak(Box::new(truespan_wgpu::Gpu::open(0, host_memory()?)?));
+    Ok((Device::new(DeviceKind::Wgpu, 0, gpu), |fault| gpu.inject(fault)))
 }
 
 /// The host, with the named instruction set and a given number of threads.
@@ -44,5 +58,11 @@ fn leak_cpu(cpu: Cpu) -> Device {
 /// A contiguous tensor that nothing has written, so that its host pages cost nothing yet.
 pub fn untouched(shape: &[u64], dtype: DType, device: Device) -> Result<Tensor> {
     let source = Source { device, allocator: None, flat: true };
-    Tensor::allocate(Layout::contiguous(shape)?, dtype, &source, u64::MAX, Stream::default())
+    Tensor::allocate(
+        Layout::contiguous(shape)?,
+        dtype,
+        &source,
+        device.backend.limits().segment_bytes(),
+        Stream::default(),
+    )
 }

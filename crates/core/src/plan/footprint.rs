@@ -41,7 +41,7 @@ impl Footprint {
                  the smallest workable {limit} is {needed} {unit}, so raise the limit"
             )
         };
-        let buffer = round_up(self.window, if self.window > ALIGNMENT { ALIGNMENT } else { 8 });
+        let buffer = round_up(self.window, self.window.clamp(8, ALIGNMENT).next_power_of_two());
         if limits.window < self.window {
             too_small("window", limits.window, self.window, "bytes")
         } else if limits.segment_bytes() < self.window {

@@ -8,6 +8,7 @@
 mod checker;
 mod cutter;
 mod footprint;
+mod matrices;
 mod piece;
 mod relay;
 mod schedule;
@@ -19,6 +20,7 @@ use smallvec::SmallVec;
 
 pub use checker::check;
 pub use cutter::Plan;
+pub use matrices::Matrices;
 pub use piece::Piece;
 pub use relay::{Leg, Needs, Relay, Residence, Route, Shipment};
 pub use schedule::{Cuts, Schedule, Summary};

@@ -8,7 +8,8 @@
 use smallvec::smallvec;
 
 use super::{Access, Axis, Family, Halo, Operand, PadMode, Problem, View};
-use crate::PerAxis;
+use crate::plan::Launch;
+use crate::{PerAxis, Result, error};
 
 pub const OUT: usize = 0;
 pub const X: usize = 1;
@@ -50,4 +51,31 @@ pub fn problem(
     let mut operands: smallvec::SmallVec<_> = smallvec![Operand::new(out, 0..), input, weights];
     operands.extend(bias.map(|bias| Operand::new(bias, [OUT_CHANNELS])));
     Problem { family: Family::Conv, axes, operands, position: None }
+}
+
+/// How a launch reads one spatial dim of its window of `x`. Output `c` of the piece, at tap `t`, reads
+/// position `c * step + t * dilation + shift`, and zero if that is not below `length`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Read {
+    pub step: u64,
+    pub dilation: u64,
+    pub shift: i64,
+    pub length: u64,
+}
+
+/// The reads of a launch. Numbers that cannot matter are zero, however large the problem's are.
+pub fn reads(problem: &Problem, launch: &Launch) -> Result<[Read; 3]> {
+    let mut reads = [Read::default(); 3];
+    for (read, dim) in reads.iter_mut().zip(SPACE).filter(|_| launch.windows[X].span() > 0) {
+        let halo =
+            problem.operands[X].dims[dim].halo().ok_or_else(|| error!(Internal, "a conv has no halo"))?;
+        let held = launch.windows[X].dims()[dim];
+        *read = Read {
+            step: if launch.piece.extents[dim] > 1 { halo.step } else { 0 },
+            dilation: halo.tap.map_or(1, |tap| tap.1),
+            shift: halo.unbounded(launch.piece.start[dim], 0).saturating_sub_unsigned(held.start),
+            length: held.extent,
+        };
+    }
+    Ok(reads)
 }

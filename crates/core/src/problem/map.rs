@@ -31,6 +31,17 @@ pub enum MapOp {
     Normal { seed: u64 },
 }
 
+impl MapOp {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Copy => "copy",
+            Self::Pad { .. } => "pad",
+            Self::Fill { .. } => "fill",
+            Self::Normal { .. } => "normal",
+        }
+    }
+}
+
 /// A copy or cast between views of one shape.
 pub fn copy(out: View<'_>, x: View<'_>) -> Problem {
     simplified(Family::Map(MapOp::Copy), out.layout, [direct(out), direct(x)], None)

@@ -4,11 +4,12 @@
 //! `b [batch.., K, N]` and, if there is one, `bias [N]`. All have one dtype. Integers wrap, and
 //! bools give whether any product is true.
 
-use smallvec::smallvec;
+use smallvec::{SmallVec, smallvec};
 
 use super::{Axis, Dim, Family, Operand, Problem, View};
-use crate::PerAxis;
+use crate::plan::Matrices;
 use crate::wide::{distance, product};
+use crate::{Demand, PerAxis, Tiling};
 
 pub const OUT: usize = 0;
 pub const A: usize = 1;
@@ -42,6 +43,32 @@ impl Shape {
         let a_rows_are_runs = problem.operands[A].dims.last().is_some_and(|dim| dim.stride == 1 || k == 1);
         Self { batch_rank, m, n, k, a_rows_are_runs, has_bias: problem.operands.len() > BIAS }
     }
+
+    /// The tilings of a kernel that takes [`Matrices`], and walks M, N and K as `matrix` says. The
+    /// planner loops over the batch axes that it has no dim for.
+    pub fn tilings(&self, matrix: [Tiling; 3]) -> impl Iterator<Item = Tiling> + use<> {
+        let looped = self.batch_rank.saturating_sub(Matrices::BATCH_RANK);
+        let batch = (0..self.batch_rank)
+            .map(move |axis| Tiling::tiles(1).at_most(if axis < looped { 1 } else { u64::MAX }));
+        batch.chain(matrix)
+    }
+
+    /// For a kernel that loads `a` and `b` in aligned runs: whether each runs across K rather than
+    /// along it, and what that demands of the operands.
+    pub fn runs(&self, problem: &Problem, alignment: u64) -> ([bool; 2], SmallVec<[Option<Demand>; 4]>) {
+        let (rows, columns) = (self.batch_rank, self.batch_rank.saturating_add(1));
+        let [a, b] = [(A, rows, columns), (B, columns, rows)].map(|(operand, lines, terms)| {
+            let dims = &problem.operands[operand].dims;
+            let across = dims[terms].stride != 1 && dims[lines].stride == 1;
+            (across, Some(Demand { unit_dim: if across { lines } else { terms }, alignment }))
+        });
+        ([a.0, b.0], smallvec![None, a.1, b.1])
+    }
+}
+
+/// How many sums a piece has if each chunk of K is summed apart.
+pub fn partial_sums(extents: &[u64], chunk: u64) -> u64 {
+    extents.split_last().map_or(0, |(k, results)| product(results.iter().copied().chain([k.div_ceil(chunk)])))
 }
 
 /// A product whose rows and whose reduced axis may each be several dims of memory.
@@ -112,7 +139,7 @@ pub fn problem(Factors { out, a, b, bias, reduced_rank }: Factors<'_>) -> Proble
     let mut axes: PerAxis<Axis> = batch.iter().map(|dim| Axis::parallel(dim.0)).collect();
     axes.extend([rows_of(OUT).extent, columns(out).extent].map(Axis::parallel));
     axes.push(Axis::reduced(a_reduced.extent));
-    let mut operands: smallvec::SmallVec<_> = smallvec![
+    let mut operands: SmallVec<_> = smallvec![
         matrix(OUT, out, [rows_of(OUT), columns(out)]),
         matrix(A, a, [rows_of(A), Dim { axis: k, ..a_reduced }]),
         matrix(B, b, [Dim { axis: k, ..b_reduced }, columns(b)]),

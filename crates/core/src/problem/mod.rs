@@ -9,6 +9,8 @@ mod halo;
 pub mod map;
 pub mod matmul;
 pub mod reduce;
+#[cfg(feature = "samples")]
+pub mod samples;
 
 use smallvec::SmallVec;
 

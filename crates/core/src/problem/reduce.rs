@@ -43,6 +43,16 @@ impl Bounds {
         }
         Ok(Self::Int { min: clamp_signed(low), max: clamp_signed(high) })
     }
+
+    /// Integer bounds for a kernel that compares every dtype but i64 in 32 bits.
+    pub fn as_integers(self, dtype: DType) -> [i64; 2] {
+        let (min, max) = match self {
+            Self::Int { min, max } if dtype == DType::I64 => (min, max),
+            Self::Int { min, max } => (min.max(i32::MIN.into()), max.min(i32::MAX.into())),
+            Self::Float { .. } => (1, 0),
+        };
+        if min > max { [1, 0] } else { [min, max] }
+    }
 }
 
 /// What `check` writes: four 64-bit words in this order, all zero for a clean tensor.

@@ -2,14 +2,14 @@
 
 use std::f64::consts::LOG2_E;
 
-use truespan_core::plan::Launch;
+use truespan_core::plan::{Launch, Matrices};
 use truespan_core::problem::Problem;
 use truespan_core::problem::attention::{K, KEYS, OUT, Q, QUERIES, Scores, V, VALUE_DEPTH};
 use truespan_core::{Bindings, KernelSpec, Result, Tiling};
 
 use super::product::Totals;
 use super::{Recipe, Submit};
-use crate::command::{Command, Matrices, Params, carry_dims, dims_of};
+use crate::command::{Command, Params};
 
 const THREADS: u64 = 256;
 const QUERY_TILE: u64 = 64;
@@ -29,16 +29,15 @@ pub(super) struct Heads {
 impl Heads {
     pub fn new(launch: &Launch, bindings: &Bindings<'_>, scores: Scores) -> Result<Self> {
         let [out, q, k, v] = [OUT, Q, K, V].map(|operand| {
-            let window = &launch.windows[operand];
-            let group = matches!(operand, K | V).then_some((1, 0));
-            let dims = dims_of(window).take(2).chain(group).chain(dims_of(window).skip(2));
-            bindings.address(window).map(|address| Matrices::new(address, dims))
+            bindings
+                .address(&launch.windows[operand])
+                .map(|first| Matrices::of_attention(launch, operand, first))
         });
         let (out, q, k, v) = (out?, q?, k?, v?);
         let real_bytes = launch.windows[OUT].dtype().size().max(4);
         let carry = match &launch.carry {
             Some(carry) => {
-                Matrices::new(bindings.address(carry)?, carry_dims(carry, real_bytes).chain([(1, 0)]))
+                Matrices::new(bindings.address(carry)?, carry.carried_dims(real_bytes).chain([(1, 0)]))
             }
             None => Matrices::default(),
         };

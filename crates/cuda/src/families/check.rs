@@ -7,7 +7,7 @@ use truespan_core::{Bindings, DType, KernelSpec, Result, Tiling, error, merge_di
 
 use super::map::VECTOR_BYTES;
 use super::{Card, Recipe, Submit};
-use crate::command::{Command, Params, dims_of};
+use crate::command::{Command, Params};
 use crate::program::Program;
 
 const THREADS: u64 = 256;
@@ -42,11 +42,7 @@ impl<'a> Check<'a> {
                 let largest = if dtype == DType::F64 { f64::MAX } else { f32::MAX.into() };
                 [min.max(-largest), max.min(largest)].map(f64::to_bits)
             }
-            Bounds::Int { min, max } if dtype == DType::I64 => [min, max].map(i64::cast_unsigned),
-            Bounds::Int { min, max } => {
-                let (min, max) = (min.max(i32::MIN.into()), max.min(i32::MAX.into()));
-                if min > max { [1, 0] } else { [min, max].map(i64::cast_unsigned) }
-            }
+            Bounds::Int { .. } => self.bounds.as_integers(dtype).map(i64::cast_unsigned),
         }
     }
 }
@@ -60,7 +56,7 @@ impl Recipe for Check<'_> {
         let (tally, input) = (&launch.windows[0], &launch.windows[1]);
         let position =
             self.problem.position.as_ref().ok_or_else(|| error!(Internal, "check has no position"))?;
-        let mut rows = merge_dims(dims_of(input));
+        let mut rows = merge_dims(input.extents_and_strides());
         let (columns, stride) = rows.pop().unwrap_or((1, 1));
         // One more vector than fits leaves room for any misalignment of a row's start.
         rows.push(((columns + self.vector - 1).div_ceil(self.vector), stride));
@@ -72,7 +68,9 @@ impl Recipe for Check<'_> {
             .words(self.bound_words(input.dtype()));
         params.words([vectors, position.at(&launch.piece.start), columns]);
         params.divisors(rows.iter().map(|dim| dim.0)).signed(rows.iter().map(|dim| dim.1));
-        params.divisors(dims_of(input).map(|dim| dim.0)).signed(position.weights.iter().copied());
+        params
+            .divisors(input.extents_and_strides().map(|dim| dim.0))
+            .signed(position.weights.iter().copied());
         let program = Program::new("check.cu")
             .with("In", input.dtype())
             .with("RANK", input.dims().len() as u64)

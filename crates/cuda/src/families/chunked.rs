@@ -1,14 +1,14 @@
 //! Matmuls with few columns or few rows, which are bound by memory: `chunked.cuh` and its kernels.
 
-use truespan_core::plan::Launch;
+use truespan_core::plan::{Launch, Matrices};
 use truespan_core::problem::Problem;
-use truespan_core::problem::matmul::Shape;
+use truespan_core::problem::matmul::{Shape, partial_sums};
 use truespan_core::{Bindings, KernelSpec, Result, Tiling};
 
 use super::map::VECTOR_BYTES;
 use super::product::{Product, Totals};
 use super::{Recipe, Submit, gemm};
-use crate::command::{Command, Matrices};
+use crate::command::Command;
 use crate::program::Program;
 
 pub(super) const FEW_ROWS: u64 = 8;
@@ -94,12 +94,11 @@ impl Recipe for Chunked {
     }
 
     fn workspace(&self, extents: &[u64]) -> u64 {
-        match extents.split_last() {
-            Some((&k, outputs)) if k > self.chunk => outputs
-                .iter()
-                .fold(k.div_ceil(self.chunk), |sums, &extent| sums.saturating_mul(extent))
-                .saturating_mul(self.totals.partial_bytes()),
-            _ => 0,
+        let is_one_chunk = extents.last().is_some_and(|&k| k <= self.chunk);
+        if is_one_chunk {
+            0
+        } else {
+            partial_sums(extents, self.chunk).saturating_mul(self.totals.partial_bytes())
         }
     }
 

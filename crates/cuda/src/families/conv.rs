@@ -2,13 +2,13 @@
 
 use truespan_core::plan::Launch;
 use truespan_core::problem::Problem;
-use truespan_core::problem::conv::{BATCH, IN_CHANNELS, OUT, OUT_CHANNELS, SPACE, TAPS, W, X};
-use truespan_core::{Bindings, KernelSpec, Result, Tiling, error};
+use truespan_core::problem::conv::{BATCH, IN_CHANNELS, OUT, OUT_CHANNELS, TAPS, W, X, reads};
+use truespan_core::{Bindings, KernelSpec, Result, Tiling};
 
 use super::gemm::{THREADS, TILE_M, TILE_N, tiled_program};
 use super::product::{Totals, push_ends};
 use super::{Recipe, Submit};
-use crate::command::{Command, Params, carry_dims, dims_of};
+use crate::command::{Command, Params};
 
 /// Channels that are summed over all taps before the next ones.
 const CHANNEL_BLOCK: u64 = 32;
@@ -52,21 +52,16 @@ impl Recipe for Conv<'_> {
         params.divisors([CHANNEL_BLOCK, (extents[IN_CHANNELS] - 1) % CHANNEL_BLOCK + 1]);
         params.words([rows, extents[OUT_CHANNELS], extents[IN_CHANNELS]]);
         for window in [OUT, X, W].map(|operand| &launch.windows[operand]) {
-            params.words([bindings.address(window)?]).signed(dims_of(window).map(|dim| dim.1));
+            params.words([bindings.address(window)?]).signed(window.extents_and_strides().map(|dim| dim.1));
         }
         match &launch.carry {
             Some(carry) => params
                 .words([bindings.address(carry)?])
-                .signed(carry_dims(carry, self.totals.total_bytes()).map(|dim| dim.1)),
+                .signed(carry.carried_dims(self.totals.total_bytes()).map(|dim| dim.1)),
             None => params.words([0; 6]),
         };
-        for dim in SPACE {
-            let halo = self.problem.operands[X].dims[dim]
-                .halo()
-                .ok_or_else(|| error!(Internal, "a conv has no halo"))?;
-            let held = launch.windows[X].dims()[dim];
-            let shift = halo.unbounded(launch.piece.start[dim], 0) - held.start.cast_signed();
-            params.words([halo.step, halo.tap.map_or(1, |tap| tap.1), shift.cast_unsigned(), held.extent]);
+        for read in reads(self.problem, launch)? {
+            params.words([read.step, read.dilation, read.shift.cast_unsigned(), read.length]);
         }
         push_ends(&mut params, launch, bindings)?;
         let program = tiled_program(self.totals, "conv.cu").with("CHANNEL_BLOCK", CHANNEL_BLOCK);

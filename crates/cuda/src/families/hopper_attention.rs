@@ -1,7 +1,7 @@
 //! `hopper/attention.cu`: attention of halves with wgmma and the copy engine.
 
 use smallvec::smallvec;
-use truespan_core::plan::Launch;
+use truespan_core::plan::{Launch, Matrices};
 use truespan_core::problem::Problem;
 use truespan_core::problem::attention::{DEPTH, KEYS, QUERIES, Scores, VALUE_DEPTH};
 use truespan_core::{Bindings, DType, KernelSpec, Result, Tiling};
@@ -11,7 +11,7 @@ use super::hopper_gemm::{
     MMA_ROWS, SHARED_BYTES, SHARED_OVERHEAD, WARPGROUP, cluster_size, hopper_program, persistent_blocks,
 };
 use super::{Card, Recipe, Submit};
-use crate::command::{Command, Matrices};
+use crate::command::Command;
 use crate::tensor_map::{BOX_WIDTH, LINE_BYTES, LONGEST_DIM, TensorMap};
 
 const NARROW_HEAD: u64 = 80;

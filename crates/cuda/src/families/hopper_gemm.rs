@@ -2,17 +2,16 @@
 //!
 //! Every tile shape sums a result's terms in the same steps, so the choice of tile may read M.
 
-use smallvec::smallvec;
-use truespan_core::plan::Launch;
+use truespan_core::plan::{Launch, Matrices};
 use truespan_core::problem::Problem;
-use truespan_core::problem::matmul::{A, B, LONGEST_F32_SUM, Shape};
+use truespan_core::problem::matmul::{LONGEST_F32_SUM, Shape};
 use truespan_core::{Bindings, DType, KernelSpec, Result, Tiling};
 
 use super::product::{Product, Totals};
 use super::{Card, Recipe, Submit};
-use crate::command::{Command, Matrices};
+use crate::command::Command;
 use crate::program::Program;
-use crate::tensor_map::{BOX_WIDTH, LINE_BYTES, LONGEST_DIM, TensorMap};
+use crate::tensor_map::{ALIGNMENT, BOX_WIDTH, LINE_BYTES, LONGEST_DIM, TensorMap};
 
 pub(super) const WARPGROUP: u64 = 128;
 pub(super) const MMA_ROWS: u64 = 64;
@@ -69,20 +68,13 @@ impl HopperGemm {
         let tile =
             TILES.into_iter().filter(|tile| chunk_steps == 0 || tile.columns <= 128).min_by_key(time)?;
 
-        let (rows, columns) = (shape.batch_rank, shape.batch_rank + 1);
-        let across = [(A, rows, columns), (B, columns, rows)].map(|(operand, lines, terms)| {
-            let dims = &problem.operands[operand].dims;
-            dims[terms].stride != 1 && dims[lines].stride == 1
-        });
+        let (across, demands) = shape.runs(problem, ALIGNMENT);
         let totals = Totals { dtype, long: false };
         let matrix = [
             Tiling::tiles(tile.consumers * MMA_ROWS).at_most(LONGEST_DIM),
             Tiling::tiles(tile.columns).at_most(LONGEST_DIM),
             Tiling::chunks(BOX_WIDTH * chunk_steps.max(1)),
         ];
-        let unit_dims = [if across[0] { rows } else { columns }, if across[1] { columns } else { rows }];
-        let demands =
-            smallvec![None, Some(TensorMap::demand(unit_dims[0])), Some(TensorMap::demand(unit_dims[1]))];
         let spec = KernelSpec { demands, ..totals.spec("hopper gemm", shape, matrix) };
         Some(Self { totals, card, tile, chunk_steps, across, spec })
     }

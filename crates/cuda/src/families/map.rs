@@ -6,7 +6,7 @@ use truespan_core::problem::{Dim, PadMode, Problem};
 use truespan_core::{Bindings, DType, KernelSpec, Layout, PerAxis, Result, Tiling, error};
 
 use super::{Recipe, Submit};
-use crate::command::{Command, Params, dims_of};
+use crate::command::{Command, Params};
 use crate::program::{Program, Value};
 
 const THREADS: u64 = 256;
@@ -42,19 +42,16 @@ impl<'a> Map<'a> {
     pub fn new(problem: &'a Problem, op: MapOp) -> Self {
         let widest = problem.operands.iter().map(|operand| operand.dtype.size()).fold(1, u64::max);
         let vector = VECTOR_BYTES / widest;
-        let name = match op {
-            MapOp::Copy => "copy",
-            MapOp::Pad { .. } => "pad",
-            MapOp::Fill { .. } => "fill",
-            MapOp::Normal { .. } => "normal",
-        };
         let rank = problem.axes.len();
         let axes = (1..=rank).map(|axis| Tiling::tiles(if axis == rank { vector } else { 1 }));
         Self {
             problem,
             op,
             vector,
-            spec: KernelSpec { tiles_per_group: THREADS * VECTORS_PER_THREAD, ..KernelSpec::new(name, axes) },
+            spec: KernelSpec {
+                tiles_per_group: THREADS * VECTORS_PER_THREAD,
+                ..KernelSpec::new(op.name(), axes)
+            },
         }
     }
 
@@ -111,7 +108,8 @@ impl Recipe for Map<'_> {
         let whole_vectors = columns.is_multiple_of(self.vector);
         let dense = runs && Layout::from_lowest(&extents, &out_strides)?.is_contiguous();
         let spans_rows = dense && !whole_vectors && last > 0;
-        let rows_align = dims_of(out).take(last).all(|dim| dim.1.unsigned_abs().is_multiple_of(self.vector));
+        let rows_align =
+            out.extents_and_strides().take(last).all(|dim| dim.1.unsigned_abs().is_multiple_of(self.vector));
         let full =
             runs && whole_vectors && rows_align && address.is_multiple_of(self.vector * out.dtype().size());
         let per_step = if spans_rows { 1 } else { self.vector };

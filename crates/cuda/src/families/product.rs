@@ -1,12 +1,10 @@
 //! What the matmul kernels share: `totals.cuh` and `product.cuh`.
 
-use std::iter::repeat_n;
-
-use truespan_core::plan::Launch;
+use truespan_core::plan::{Launch, Matrices};
 use truespan_core::problem::matmul::{A, B, BIAS, LONGEST_F32_SUM, OUT, Shape};
 use truespan_core::{Bindings, DType, KernelSpec, Result, Tiling};
 
-use crate::command::{BATCH_RANK, Matrices, Params, carry_dims, dims_of};
+use crate::command::Params;
 use crate::program::Program;
 
 /// The types in which a kernel sums.
@@ -37,11 +35,7 @@ impl Totals {
 
     /// The spec of a matmul kernel that walks M, N and K as `matrix` says.
     pub fn spec(self, name: &'static str, shape: Shape, matrix: [Tiling; 3]) -> KernelSpec {
-        // The planner loops over the batch axes that the kernels have no dim for.
-        let looped = shape.batch_rank.saturating_sub(BATCH_RANK);
-        let batch = repeat_n(Tiling::tiles(1).at_most(1), looped)
-            .chain(repeat_n(Tiling::tiles(1), shape.batch_rank - looped));
-        KernelSpec { carry_bytes: self.total_bytes(), ..KernelSpec::new(name, batch.chain(matrix)) }
+        KernelSpec { carry_bytes: self.total_bytes(), ..KernelSpec::new(name, shape.tilings(matrix)) }
     }
 }
 
@@ -74,11 +68,11 @@ impl Product {
     pub fn new(launch: &Launch, bindings: &Bindings<'_>, totals: Totals) -> Result<Self> {
         let matrices = |operand: usize| {
             let window = &launch.windows[operand];
-            bindings.address(window).map(|address| Matrices::new(address, dims_of(window)))
+            bindings.address(window).map(|address| Matrices::new(address, window.extents_and_strides()))
         };
         let (out, a, b) = (matrices(OUT)?, matrices(A)?, matrices(B)?);
         let carry = match &launch.carry {
-            Some(carry) => Matrices::new(bindings.address(carry)?, carry_dims(carry, totals.total_bytes())),
+            Some(carry) => Matrices::new(bindings.address(carry)?, carry.carried_dims(totals.total_bytes())),
             None => Matrices::default(),
         };
         let (m, n, k) =

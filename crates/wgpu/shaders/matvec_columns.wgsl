@@ -1,0 +1,51 @@
+// A matrix of any strides, best when its columns lie in runs, times a few columns. A thread takes four
+// rows, 32 apart, through four neighbouring strands, one after another.
+#include "matvec.wgsl"
+
+fn sum_strand(task: Task, rows: vec4<i32>, strand: i32) -> array<Columns, 4> {
+    var sums: array<Columns, 4>;
+    for (var round = 0; round * ROUND + strand * VECTOR < task.terms; round++) {
+        #unroll
+        for (var i = 0; i < VECTOR; i++) {
+            // A term past the end reads the last one, and counts as zero.
+            let k = round * ROUND + strand * VECTOR + i;
+            let indices = rows + min(k, task.terms - 1) * p.a.column_stride;
+            #unroll
+            for (var row = 0; row < 4; row++) {
+                let term = select(0.0, read_real(LEFT, indices[row]), k < task.terms);
+                sums[row] = fma(Columns(term), factor(round, strand, i), sums[row]);
+            }
+        }
+    }
+    return sums;
+}
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) local: u32) {
+    let thread = i32(local);
+    let task = task_of(group.x, false);
+    share_chunk(task, thread);
+    let own_rows = thread % 32 + vec4(0, 32, 64, 96);
+    let rows = index_in(p.a, task.item, 0, task.chunk * CHUNK) + min(task.row + own_rows, vec4(p.m - 1)) * p.a.row_stride;
+    var fours: array<Columns, 4>;
+    for (var strand = 0; strand < 4; strand++) {
+        let sums = sum_strand(task, rows, thread / 32 * 4 + strand);
+        fours = array(fours[0] + sums[0], fours[1] + sums[1], fours[2] + sums[2], fours[3] + sums[3]);
+    }
+
+    workgroupBarrier();
+    #unroll
+    for (var i = 0; i < 4; i++) {
+        common_values[thread / 32 * TILE + own_rows[i]] = fours[i];
+    }
+    workgroupBarrier();
+    if thread < TILE {
+        var total = Columns();
+        #unroll
+        for (var four = 0; four < 8; four++) {
+            total += common_values[four * TILE + thread];
+        }
+        deliver(task, task.row + thread, total);
+    }
+    leave_mark(local);
+}

@@ -1,0 +1,283 @@
+//! One open device: its pipelines, and its queue of short submissions. A lost device ends a session.
+
+use std::collections::{HashMap, VecDeque};
+use std::num::NonZero;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use truespan_core::plan::Window;
+use truespan_core::{Result, error};
+use wgpu::BufferUsages as Usage;
+
+use crate::adapter::Adapter;
+use crate::dispatch::{BINDING_ALIGNMENT, Bound, Dispatch, Slots, VECTOR_BYTES};
+use crate::ledger::Ledger;
+use crate::memory::Buffer;
+use crate::shader::Shader;
+
+const UNIFORM_BINDINGS: [u32; 2] = [0, 9];
+/// The stamp, and after one alignment the parameters of a map of 63 dims.
+const UNIFORM_BYTES: u64 = 4096;
+/// Queued submissions hold memory and delay Ctrl-C, so a call waits when it is this far ahead.
+const MOST_QUEUED: usize = 128;
+const MOST_QUEUED_BYTES: u64 = 256 << 20;
+
+pub(crate) struct Session {
+    pub device: wgpu::Device,
+    pub queue: wgpu::Queue,
+    /// The word that dispatches leave their marks in.
+    pub marks: wgpu::Buffer,
+    /// Makes the next dispatch vanish, to test that this is noticed.
+    pub drops_next_dispatch: AtomicBool,
+    layouts: (wgpu::BindGroupLayout, wgpu::PipelineLayout),
+    uniforms: wgpu::Buffer,
+    /// Stands in the slots that a launch does not use.
+    spare: wgpu::Buffer,
+    pipelines: Mutex<HashMap<Shader, Arc<OnceLock<Result<wgpu::ComputePipeline>>>>>,
+    order: Mutex<Order>,
+    lost: Arc<OnceLock<String>>,
+}
+
+/// What must change in step with the queue.
+pub(crate) struct Order {
+    pub ledger: Ledger<wgpu::Buffer>,
+    /// Submissions that may still run, and the bytes of uploads that each holds.
+    queued: VecDeque<(wgpu::SubmissionIndex, u64)>,
+}
+
+impl Session {
+    pub fn open(adapter: &Adapter) -> Result<Self> {
+        let descriptor = wgpu::DeviceDescriptor {
+            label: Some("truespan"),
+            required_features: adapter.features,
+            required_limits: adapter.raw.limits(),
+            // SAFETY: the one experimental feature is cooperative matrices, and each shader that uses
+            // them is tried on known data before it sees a caller's.
+            experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
+            ..Default::default()
+        };
+        let opened = pollster::block_on(adapter.raw.request_device(&descriptor));
+        let (device, queue) =
+            opened.map_err(|cause| error!(Device, "{} could not be opened: {cause}", adapter.info.name))?;
+        let lost = Arc::new(OnceLock::new());
+        let (on_loss, on_error) = (Arc::clone(&lost), Arc::clone(&lost));
+        device.set_device_lost_callback(move |reason, message| {
+            drop(on_loss.set(format!("{reason:?} {message}")))
+        });
+        // wgpu's own handler would panic.
+        device.on_uncaptured_error(Arc::new(move |cause| drop(on_error.set(cause.to_string()))));
+        let buffer = |size, usage| {
+            device.create_buffer(&wgpu::BufferDescriptor {
+                label: None,
+                size,
+                usage,
+                mapped_at_creation: false,
+            })
+        };
+        Ok(Self {
+            marks: buffer(4, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST),
+            drops_next_dispatch: AtomicBool::new(false),
+            layouts: layouts(&device),
+            uniforms: buffer(UNIFORM_BYTES, Usage::UNIFORM | Usage::COPY_DST),
+            spare: buffer(VECTOR_BYTES, Usage::STORAGE),
+            pipelines: Mutex::default(),
+            order: Mutex::new(Order { ledger: Ledger::new(), queued: VecDeque::new() }),
+            lost,
+            device,
+            queue,
+        })
+    }
+
+    pub fn ensure_alive(&self) -> Result<()> {
+        match self.lost.get() {
+            Some(cause) => Err(error!(
+                Device,
+                "the GPU was lost ({}), and its tensors with it; make them again",
+                cause.trim()
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// Runs calls of wgpu, and turns whatever goes wrong in them into an error.
+    pub fn guarded<T>(&self, doing: &str, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+        use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
+        self.ensure_alive()?;
+        let scopes = [Validation, Internal, OutOfMemory].map(|filter| self.device.push_error_scope(filter));
+        // wgpu panics on some failures of a device.
+        let outcome = catch_unwind(AssertUnwindSafe(calls));
+        let reported: Vec<wgpu::Error> =
+            scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop())).collect();
+        if outcome.is_err() {
+            self.lost.set(format!("wgpu gave up while {doing}")).ok();
+        }
+        self.ensure_alive()?;
+        match reported.first() {
+            Some(wgpu::Error::OutOfMemory { .. }) => {
+                Err(error!(OutOfMemory, "the GPU ran out of memory while {doing}; free some"))
+            }
+            Some(cause) => Err(error!(Device, "wgpu failed while {doing}: {cause}")),
+            None => outcome.unwrap_or_else(|_| Err(error!(Device, "wgpu gave up while {doing}"))),
+        }
+    }
+
+    pub fn order(&self) -> MutexGuard<'_, Order> {
+        self.order.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Compiles a shader the first time that it is asked for.
+    pub fn pipeline(&self, shader: &Shader) -> Result<wgpu::ComputePipeline> {
+        let slot = Arc::clone(
+            self.pipelines.lock().unwrap_or_else(PoisonError::into_inner).entry(shader.clone()).or_default(),
+        );
+        slot.get_or_init(|| self.guarded(&format!("compiling {}", shader.file), || self.compile(shader)))
+            .clone()
+    }
+
+    fn compile(&self, shader: &Shader) -> Result<wgpu::ComputePipeline> {
+        let source = wgpu::ShaderModuleDescriptor {
+            label: Some(shader.file),
+            source: wgpu::ShaderSource::Wgsl(shader.source()?.into()),
+        };
+        // SAFETY: our shaders' loops end, they divide by no zero, and they stay inside their windows,
+        // which the checker has held against the buffers.
+        let module = unsafe {
+            self.device.create_shader_module_trusted(source, wgpu::ShaderRuntimeChecks::unchecked())
+        };
+        Ok(self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+            label: Some(shader.file),
+            layout: Some(&self.layouts.1),
+            module: &module,
+            entry_point: Some("main"),
+            compilation_options: wgpu::PipelineCompilationOptions {
+                zero_initialize_workgroup_memory: false,
+                ..Default::default()
+            },
+            cache: None,
+        }))
+    }
+
+    /// Queues one dispatch, as a submission of its own.
+    pub fn run(&self, dispatch: &Dispatch, slots: &Slots<'_>) -> Result<()> {
+        let pipeline = self.pipeline(&dispatch.shader)?;
+        self.guarded("queueing work", || {
+            let mut order = self.order();
+            let mut encoder = self.device.create_command_encoder(&Default::default());
+            self.encode(&mut order, &mut encoder, &pipeline, dispatch, slots)?;
+            self.submit(&mut order, encoder, 0).map(drop)
+        })
+    }
+
+    /// Adds a dispatch to an encoder that has no other, and that is submitted next.
+    pub fn encode(
+        &self,
+        order: &mut Order,
+        encoder: &mut wgpu::CommandEncoder,
+        pipeline: &wgpu::ComputePipeline,
+        dispatch: &Dispatch,
+        slots: &Slots<'_>,
+    ) -> Result<()> {
+        let groups = Window::narrow(dispatch.groups)?;
+        let [out, first, second, third] = &slots.operands;
+        let mut bindings = vec![
+            wgpu::BufferBinding { buffer: &self.uniforms, offset: BINDING_ALIGNMENT, size: None },
+            self.marks.as_entire_buffer_binding(),
+        ];
+        for slot in [out, out, first, second, third, &slots.carry, &slots.workspace] {
+            bindings.push(
+                slot.as_ref()
+                    .map_or(Ok(self.spare.as_entire_buffer_binding()), |bound| self.binding(bound))?,
+            );
+        }
+        bindings.push(self.uniforms.as_entire_buffer_binding());
+        let entry = |(binding, buffer)| wgpu::BindGroupEntry {
+            binding,
+            resource: wgpu::BindingResource::Buffer(buffer),
+        };
+        let entries: Vec<_> = (0..).zip(bindings).map(entry).collect();
+        let group = self.device.create_bind_group(&wgpu::BindGroupDescriptor {
+            label: None,
+            layout: &self.layouts.0,
+            entries: &entries,
+        });
+
+        if let Some(out) = out {
+            Buffer::of(out.block, self)?.note_written(&order.ledger.epoch);
+        }
+        if let Some(workspace) = slots.workspace.as_ref().filter(|_| dispatch.clears_workspace) {
+            let bytes = &workspace.bytes;
+            encoder.clear_buffer(
+                &Buffer::of(workspace.block, self)?.raw,
+                bytes.start,
+                Some(bytes.end - bytes.start),
+            );
+        }
+        let mut uniforms = vec![0; BINDING_ALIGNMENT as usize];
+        uniforms[..4].copy_from_slice(&order.ledger.expect(groups).to_le_bytes());
+        uniforms.extend(dispatch.params.as_bytes());
+        self.queue.write_buffer(&self.uniforms, 0, &uniforms);
+        if !self.drops_next_dispatch.swap(false, Ordering::Relaxed) {
+            let mut pass = encoder.begin_compute_pass(&Default::default());
+            pass.set_pipeline(pipeline);
+            pass.set_bind_group(0, &group, &[]);
+            pass.dispatch_workgroups(groups, 1, 1);
+        }
+        Ok(())
+    }
+
+    fn binding<'b>(&self, bound: &Bound<'b>) -> Result<wgpu::BufferBinding<'b>> {
+        let size = NonZero::new(bound.bytes.end - bound.bytes.start);
+        Ok(wgpu::BufferBinding {
+            buffer: &Buffer::of(bound.block, self)?.raw,
+            offset: bound.bytes.start,
+            size,
+        })
+    }
+
+    /// Submits an encoder, which holds `bytes` of uploads until it has run.
+    pub fn submit(
+        &self,
+        order: &mut Order,
+        encoder: wgpu::CommandEncoder,
+        bytes: u64,
+    ) -> Result<wgpu::SubmissionIndex> {
+        let index = self
+            .queue
+            .submit([encoder.finish()])
+            .ok_or_else(|| error!(Device, "the GPU refused a submission"))?;
+        order.queued.push_back((index.clone(), bytes));
+        while order.queued.len() > MOST_QUEUED
+            || order.queued.iter().map(|queued| queued.1).sum::<u64>() > MOST_QUEUED_BYTES
+        {
+            self.wait(order.queued.pop_front().map(|oldest| oldest.0))?;
+        }
+        Ok(index)
+    }
+
+    /// Waits for one submission, or for all.
+    pub fn wait(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
+        let waited = self.device.poll(wgpu::PollType::Wait { submission_index, timeout: None });
+        waited.map(drop).map_err(|cause| error!(Device, "waiting for the GPU failed: {cause}"))
+    }
+}
+
+/// The one layout of `bindings.wgsl`.
+fn layouts(device: &wgpu::Device) -> (wgpu::BindGroupLayout, wgpu::PipelineLayout) {
+    let entry = |binding| {
+        let storage = wgpu::BufferBindingType::Storage { read_only: false };
+        let ty = if UNIFORM_BINDINGS.contains(&binding) { wgpu::BufferBindingType::Uniform } else { storage };
+        let ty = wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None };
+        wgpu::BindGroupLayoutEntry { binding, visibility: wgpu::ShaderStages::COMPUTE, ty, count: None }
+    };
+    let entries: Vec<_> = (0..=UNIFORM_BINDINGS[1]).map(entry).collect();
+    let group =
+        device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries });
+    let descriptor = wgpu::PipelineLayoutDescriptor {
+        label: None,
+        bind_group_layouts: &[Some(&group)],
+        immediate_size: 0,
+    };
+    let pipeline = device.create_pipeline_layout(&descriptor);
+    (group, pipeline)
+}

@@ -1,0 +1,199 @@
+//! A shader's source, put together from files and options.
+//!
+//! WGSL has no preprocessor, so the files use four directives of ours, each on a line of its own:
+//! `#include "file"`, which includes a file once; `#if FLAG` or `#if !FLAG`, with `#else` and `#endif`,
+//! where an unset flag is false; and `#unroll`, before a loop `for (var i = FROM; i < TO; i++) {`
+//! whose bounds are numbers or options. Drivers keep an array in registers only if every index is
+//! a constant.
+
+use std::fmt::Write;
+
+use smallvec::SmallVec;
+use truespan_core::{DType, Result, error};
+
+macro_rules! files {
+    ($($name:literal),+ $(,)?) => {
+        &[$(($name, include_str!(concat!("../shaders/", $name)))),+]
+    };
+}
+
+pub(crate) const FILES: &[(&str, &str)] = files![
+    "attention.wgsl",
+    "bindings.wgsl",
+    "check.wgsl",
+    "check_end.wgsl",
+    "conv.wgsl",
+    "cooperative.wgsl",
+    "cooperative_attention.wgsl",
+    "cooperative_gemm.wgsl",
+    "elements.wgsl",
+    "ends.wgsl",
+    "gemm.wgsl",
+    "heads.wgsl",
+    "integer_matmul.wgsl",
+    "join_chunks.wgsl",
+    "main_loop.wgsl",
+    "map.wgsl",
+    "matvec.wgsl",
+    "matvec_columns.wgsl",
+    "matvec_rows.wgsl",
+    "panels.wgsl",
+    "product.wgsl",
+    "random.wgsl",
+    "reals.wgsl",
+    "tally.wgsl",
+    "wide.wgsl",
+    "write_bytes.wgsl",
+];
+
+/// The value of an option.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Value {
+    Number(u64),
+    Flag(bool),
+    /// A constant that the shader defines.
+    Name(&'static str),
+    /// Text that replaces the option's name, for what WGSL cannot name by a constant.
+    Text(&'static str),
+}
+
+impl From<u64> for Value {
+    fn from(number: u64) -> Self {
+        Self::Number(number)
+    }
+}
+
+impl From<bool> for Value {
+    fn from(flag: bool) -> Self {
+        Self::Flag(flag)
+    }
+}
+
+impl From<DType> for Value {
+    fn from(dtype: DType) -> Self {
+        Self::Name(match dtype {
+            DType::Bool => "BOOL",
+            DType::U8 => "U8",
+            DType::I8 => "I8",
+            DType::I32 => "I32",
+            DType::I64 => "I64",
+            DType::F16 => "F16",
+            DType::BF16 => "BF16",
+            DType::F32 => "F32",
+            _ => return Self::bits_of(dtype),
+        })
+    }
+}
+
+impl Value {
+    /// The plain bits of a dtype's size, which lets dtypes that are only moved share a shader.
+    pub fn bits_of(dtype: DType) -> Self {
+        Self::Name(["BITS8", "BITS16", "BITS32", "BITS64"][dtype.size().ilog2() as usize])
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Shader {
+    pub file: &'static str,
+    options: SmallVec<[(&'static str, Value); 12]>,
+}
+
+impl Shader {
+    pub fn new(file: &'static str, threads: u64) -> Self {
+        Self { file, options: SmallVec::new() }.with("THREADS", threads)
+    }
+
+    #[must_use]
+    pub fn with(mut self, name: &'static str, value: impl Into<Value>) -> Self {
+        self.options.push((name, value.into()));
+        self
+    }
+
+    pub fn source(&self) -> Result<String> {
+        let mut lines = Vec::new();
+        self.include(self.file, &mut Vec::new(), &mut lines)?;
+        let (directives, body): (Vec<&str>, Vec<&str>) = lines
+            .into_iter()
+            .partition(|line| line.starts_with("enable ") || line.starts_with("diagnostic("));
+        let mut source = directives.join("\n") + "\n";
+        self.unroll(&body, &mut source)?;
+        for (name, value) in &self.options {
+            match value {
+                Value::Number(number) => source += &format!("const {name} = {number};\n"),
+                Value::Flag(flag) => source += &format!("const {name} = {flag};\n"),
+                Value::Name(constant) => source += &format!("const {name} = {constant};\n"),
+                Value::Text(text) => source = source.replace(name, text),
+            }
+        }
+        Ok(source)
+    }
+
+    fn option(&self, name: &str) -> Option<Value> {
+        self.options.iter().find(|option| option.0 == name).map(|option| option.1)
+    }
+
+    /// Appends the lines of a file that its conditions keep.
+    fn include(
+        &self,
+        name: &'static str,
+        included: &mut Vec<&str>,
+        lines: &mut Vec<&'static str>,
+    ) -> Result<()> {
+        if included.contains(&name) {
+            return Ok(());
+        }
+        included.push(name);
+        let (_, text) = FILES
+            .iter()
+            .find(|file| file.0 == name)
+            .ok_or_else(|| error!(Internal, "there is no shader {name}"))?;
+        let text: &'static str = std::env::var("TS_SHADERS")
+            .map_or(text, |dir| std::fs::read_to_string(format!("{dir}/{name}")).unwrap().leak()); // TEMPORARY
+        let mut conditions = Vec::new();
+        for line in text.lines() {
+            match line.trim().split_once(' ').unwrap_or((line.trim(), "")) {
+                ("#if", flag) => {
+                    let is_set = self.option(flag.trim_start_matches('!')) == Some(Value::Flag(true));
+                    conditions.push(is_set != flag.starts_with('!'));
+                }
+                ("#else", _) => conditions.last_mut().into_iter().for_each(|holds| *holds = !*holds),
+                ("#endif", _) => drop(conditions.pop()),
+                _ if conditions.contains(&false) => {}
+                ("#include", file) => self.include(file.trim_matches('"'), included, lines)?,
+                _ => lines.push(line),
+            }
+        }
+        Ok(())
+    }
+
+    fn unroll(&self, mut lines: &[&str], source: &mut String) -> Result<()> {
+        while let Some((line, rest)) = lines.split_first() {
+            lines = rest;
+            if line.trim() != "#unroll" {
+                source.extend([line, "\n"]);
+                continue;
+            }
+            let malformed = || error!(Internal, "{} cannot unroll {:?}", self.file, rest.first());
+            let (counter, turns) = rest.first().and_then(|head| self.loop_of(head)).ok_or_else(malformed)?;
+            let closing = line.replace("#unroll", "}");
+            let end = rest.iter().position(|line| *line == closing).ok_or_else(malformed)?;
+            for turn in turns {
+                let _ = writeln!(source, "{{ const {counter} = {turn};");
+                self.unroll(&rest[1..=end], source)?;
+            }
+            lines = &rest[end + 1..];
+        }
+        Ok(())
+    }
+
+    /// The counter of a loop, and the values that it takes.
+    fn loop_of<'l>(&self, head: &'l str) -> Option<(&'l str, std::ops::Range<u64>)> {
+        let bound = |word: &str| match self.option(word) {
+            Some(Value::Number(number)) => Some(number),
+            _ => word.parse().ok(),
+        };
+        let words: Vec<&str> = head.split([' ', ';']).filter(|word| !word.is_empty()).collect();
+        let ["for", "(var", counter, "=", from, _, "<", to, _, "{"] = words[..] else { return None };
+        Some((counter, bound(from)?..bound(to)?))
+    }
+}
