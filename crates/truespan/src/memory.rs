@@ -36,10 +36,13 @@ pub(crate) struct Source<'a> {
 
 impl truespan_core::Allocator for Source<'_> {
     fn allocate(&self, bytes: u64, stream: Stream) -> Result<Block> {
-        match self.allocator.filter(|_| self.device.has_addresses()) {
-            Some(allocator) => allocator.allocate(self.device, bytes, stream).map(|memory| memory.0),
-            None => self.device.backend.allocator().allocate(bytes, stream),
+        if let Some(allocator) = self.allocator.filter(|_| self.device.has_addresses()) {
+            return allocator.allocate(self.device, bytes, stream).map(|memory| memory.0);
         }
+        let block = self.device.backend.allocator().allocate(bytes, stream)?;
+        #[cfg(feature = "testing")]
+        crate::testing::poison_if_asked(&block, self.device)?;
+        Ok(block)
     }
 
     fn is_flat(&self) -> bool {

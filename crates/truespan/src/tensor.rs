@@ -17,7 +17,7 @@ use crate::{Device, DeviceKind, Element, RawView, transfer};
 pub struct Tensor {
     pub(crate) shared: Arc<Shared>,
     pub(crate) layout: Layout,
-    dtype: DType,
+    pub(crate) dtype: DType,
 }
 
 pub(crate) struct Shared {
@@ -31,7 +31,7 @@ pub(crate) struct Shared {
 }
 
 impl Tensor {
-    fn new(
+    pub(crate) fn new(
         storage: Storage,
         layout: Layout,
         dtype: DType,

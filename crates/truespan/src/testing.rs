@@ -1,11 +1,14 @@
 //! Hooks for this project's own suite.
 
+mod poison;
 mod small_device;
 
-use truespan_core::{DType, Layout, Result, Stream};
+use truespan_core::{DType, Layout, Result, Storage, Stream};
 use truespan_cpu::{Cpu, Isa};
 use truespan_cuda::{Gpu, Kernels};
 
+pub(crate) use self::poison::poison_if_asked;
+pub use self::poison::poisoning;
 pub use self::small_device::{Event, SmallDevice};
 pub use truespan_wgpu::Fault;
 
@@ -39,6 +42,28 @@ pub fn variants() -> Result<Vec<Variant>> {
     Ok(variants)
 }
 
+/// What the suite must know of the first wgpu adapter.
+pub struct WgpuFacts {
+    pub is_software: bool,
+    pub shares_host_memory: bool,
+    /// The dtypes that its cooperative matrices serve.
+    pub cooperative: Vec<DType>,
+    /// The most bytes in one window, and in one segment of a tensor.
+    pub window: u64,
+    pub segment: u64,
+}
+
+pub fn wgpu_facts() -> Result<WgpuFacts> {
+    let (gpu, limits) = (wgpu_adapter(0)?, Device::wgpu(0)?.backend.limits());
+    Ok(WgpuFacts {
+        is_software: gpu.is_software(),
+        shares_host_memory: gpu.shares_host_memory(),
+        cooperative: DType::NUMERIC.iter().copied().filter(|&dtype| gpu.has_matrices_for(dtype)).collect(),
+        window: limits.window,
+        segment: limits.segment_bytes(),
+    })
+}
+
 /// The first wgpu adapter, opened once more so that its faults harm no other test.
 pub fn faulty_wgpu() -> Result<(Device, impl Fn(Fault) -> Result<()>)> {
     let gpu = &*Box::leak(Box::new(truespan_wgpu::Gpu::open(0, host_memory()?)?));
@@ -65,4 +90,24 @@ pub fn untouched(shape: &[u64], dtype: DType, device: Device) -> Result<Tensor> 
         device.backend.limits().segment_bytes(),
         Stream::default(),
     )
+}
+
+/// Bytes on the first wgpu adapter that may be more than it has. A software adapter pays only for
+/// those that are touched.
+pub fn overcommitted(bytes: u64) -> Result<Tensor> {
+    let (device, allocator) = (Device::wgpu(0)?, wgpu_adapter(0)?.overcommitting());
+    let storage =
+        Storage::allocate(&allocator, bytes, device.backend.limits().segment_bytes(), Stream::default())?;
+    Ok(Tensor::new(storage, Layout::contiguous(&[bytes])?, DType::U8, device, true, true))
+}
+
+/// The storage of `parent` as one row of `dtype`.
+pub fn retyped(parent: &Tensor, dtype: DType) -> Result<Tensor> {
+    let layout = Layout::contiguous(&[parent.shared.storage.bytes() / dtype.size()])?;
+    Ok(Tensor { layout, dtype, ..parent.clone() })
+}
+
+/// The number of buffers that a tensor's storage lies in.
+pub fn segments(tensor: &Tensor) -> usize {
+    tensor.shared.storage.segments().len()
 }

@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use truespan_core::plan::Launch;
 use truespan_core::problem::Problem;
 use truespan_core::{
-    Allocator, Arrival, Backend, Bindings, Block, Context, DeviceInfo, ErrorKind, Kernel, KernelSpec, Limits,
-    Result, Stream,
+    Allocator, Arrival, Backend, Bindings, Block, Context, DType, DeviceInfo, ErrorKind, Kernel, KernelSpec,
+    Limits, Result, Stream,
 };
 
 use crate::adapter::{Abilities, Adapter, HostMemory};
@@ -61,6 +61,21 @@ impl Gpu {
     /// Whether the adapter is a program on the host's processors.
     pub fn is_software(&self) -> bool {
         self.shared.adapter.is_software()
+    }
+
+    /// Whether its buffers take the host's memory.
+    pub fn shares_host_memory(&self) -> bool {
+        self.shared.memory.is_the_hosts()
+    }
+
+    /// Whether it has cooperative matrices that serve `dtype`.
+    pub fn has_matrices_for(&self, dtype: DType) -> bool {
+        families::has_matrices_for(dtype, self.abilities())
+    }
+
+    /// Buffers that are not held against the free memory, for tests that touch little of them.
+    pub fn overcommitting(&self) -> impl Allocator {
+        Overcommitting(self)
     }
 
     /// The same device and memory, with only the shaders that run on every adapter.
@@ -197,6 +212,14 @@ impl Backend for Gpu {
 impl Allocator for Gpu {
     fn allocate(&self, bytes: u64, _: Stream) -> Result<Block> {
         self.shared.memory.allocate(&self.session()?, bytes)
+    }
+}
+
+struct Overcommitting<'a>(&'a Gpu);
+
+impl Allocator for Overcommitting<'_> {
+    fn allocate(&self, bytes: u64, _: Stream) -> Result<Block> {
+        self.0.shared.memory.overcommitted().allocate(&self.0.session()?, bytes)
     }
 }
 

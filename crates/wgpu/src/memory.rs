@@ -56,7 +56,7 @@ pub(crate) struct Memory {
     shared_with: Option<HostMemory>,
     held: Arc<AtomicU64>,
     /// Buffers have no addresses, so each gets a range of its own, by which overlaps are found.
-    next_address: AtomicU64,
+    next_address: Arc<AtomicU64>,
 }
 
 impl Memory {
@@ -67,7 +67,7 @@ impl Memory {
             total_bytes,
             shared_with: own_bytes.is_none().then_some(host),
             held: Arc::default(),
-            next_address: BINDING_ALIGNMENT.into(),
+            next_address: Arc::new(BINDING_ALIGNMENT.into()),
         }
     }
 
@@ -78,6 +78,16 @@ impl Memory {
 
     pub fn free_bytes(&self) -> u64 {
         self.shared_with.map_or(u64::MAX, |host| (host.free_bytes)()).min(self.unheld_bytes())
+    }
+
+    pub fn is_the_hosts(&self) -> bool {
+        self.shared_with.is_some()
+    }
+
+    /// The same addresses, with no bound and no account of what is held.
+    pub fn overcommitted(&self) -> Self {
+        let next_address = Arc::clone(&self.next_address);
+        Self { total_bytes: u64::MAX, shared_with: None, held: Arc::default(), next_address }
     }
 
     pub fn allocate(&self, session: &Arc<Session>, bytes: u64) -> Result<Block> {

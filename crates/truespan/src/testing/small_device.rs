@@ -12,10 +12,8 @@ use truespan_core::{
     Stream, ensure,
 };
 
+use super::poison::POISON;
 use crate::{Device, DeviceKind};
-
-/// NaN in every float dtype. It stands wherever nothing has been written yet.
-const POISON: u8 = 0xff;
 
 /// Something that a [`SmallDevice`] was asked to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

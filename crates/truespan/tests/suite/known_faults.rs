@@ -65,7 +65,9 @@ fn columns_of_a_huge_parent(target: &Target) -> Verdict {
     truespan::copy(&values.on(target.device)?).on(target.device).out(&columns).run()?;
     require_eq!(parent.narrow(0, 1 << 31, 16)?.to_bytes()?, [(32_768 % 251) as u8; 16]);
     let call = truespan::copy(&columns).dtype(DType::I32).on(target.device);
-    require!(call.explain()?.window_bytes > 1 << 31, "the launch does not see the span: {}", call.explain()?);
+    let plan = call.explain()?;
+    let is_seen = if target.is_wgpu() { plan.launches > 1 } else { plan.window_bytes > 1 << 31 };
+    require!(is_seen, "the plan does not see the span: {plan}");
     let seen = Array::new(columns.shape(), DType::I32, call.run()?.to_bytes()?);
     seen.require_bits_of(&Array::from_bits(columns.shape(), DType::I32, |at| at / 16 % 251), "the parent")
 }
@@ -138,7 +140,7 @@ fn random_counter_has_64_bits(target: &Target) -> Verdict {
 fn check_finds_one_bad_value_anywhere(target: &Target) -> Verdict {
     let shape = [301, 1031];
     let ends = (0..70).step_by(3).flat_map(|at| [at, 301 * 1031 - 1 - at]);
-    for &dtype in DType::NUMERIC {
+    for &dtype in DType::NUMERIC.iter().filter(|&&dtype| dtype != DType::F64 || !target.is_wgpu()) {
         let x = truespan::full(&shape, 0, dtype).on(target.device).run()?;
         let flat = x.reshape(&[x.count()])?;
         for position in ends.clone().chain([4095, 4096, 65_535, 65_536, 262_144]) {
@@ -180,7 +182,7 @@ fn infinity_stays_in_its_own_sums(target: &Target) -> Verdict {
         for (&dtype, case) in row
             .dtypes
             .iter()
-            .filter(|dtype| dtype.is_float())
+            .filter(|&&dtype| dtype.is_float() && target.covers(row, dtype))
             .flat_map(|dtype| row.small.iter().map(move |case| (dtype, case)))
         {
             let subject = Subject::new(target, row, case, dtype);

@@ -9,6 +9,10 @@
 //! An absent target, or a test that memory cannot hold, is reported as ignored, with the reason.
 //! `TRUESPAN_REQUIRE=cuda,cpu-avx2` makes the absence of those targets a failure.
 //!
+//! `wgpu-plain` runs a row of the table only where it selects other shaders than `wgpu`: matmul,
+//! linear, patch-embed and attention, in the dtypes that the adapter has cooperative matrices for.
+//! wgpu computes on no f64, so in place of those tests, [`wgpu`] sees that each is refused.
+//!
 //! A new op needs one row in [`table`].
 
 mod bad_input;
@@ -22,6 +26,7 @@ mod table;
 mod tensors;
 mod thin;
 mod values;
+mod wgpu;
 
 use std::process::ExitCode;
 
@@ -48,6 +53,7 @@ fn trials(targets: &'static [Target]) -> Vec<Trial> {
         limits::small_limits: OnEach,
         bad_input::small_errors: OncePerBackEnd,
         tensors::small_tensors: OncePerBackEnd,
+        wgpu::adapter: OncePerBackEnd,
         streaming::streaming: OnEach,
         known_faults::known_faults: OnEach,
         values::edges: OnEach,

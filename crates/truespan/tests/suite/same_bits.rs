@@ -10,8 +10,11 @@ const COUNTS: [u64; 5] = [1, 2, 8, 17, 257];
 pub fn same_bits(module: &mut Module<'_>) {
     module.for_each_row("_items", |row| !row.batches.is_empty(), items);
     module.for_each_row("_runs", |_| true, runs);
+    let target = module.target;
     for row in rows().iter().filter(|row| !row.large.is_empty()) {
-        for dtype in [DType::F16, DType::BF16, DType::F32] {
+        for dtype in
+            [DType::F16, DType::BF16, DType::F32].into_iter().filter(|&dtype| target.covers(row, dtype))
+        {
             module.test(format_args!("{}_{dtype}_large", row.name), move |target| large(target, row, dtype));
         }
     }

@@ -26,6 +26,9 @@ pub fn streaming(module: &mut Module<'_>) {
         return;
     }
     module.for_each_row("", |_| true, streamed);
+    if module.target.only_in.is_some() {
+        return;
+    }
     tests!(
         module;
         a_cast_in_place_streams,
@@ -110,7 +113,7 @@ impl<'a> Trip<'a> {
         if !is_run(&plan) {
             return Ok(Some(plan));
         }
-        let returned = call.run()?;
+        let returned = arena.run(call.as_ref())?;
         let result = match &out {
             Some(out) => out.read()?,
             None => Array::new(&shape, result_dtype, returned.to_bytes()?),

@@ -50,7 +50,8 @@ fn in_huge_parent(target: &Target, row: &Row, dtype: DType) -> Verdict {
         in_place |= site.reach(&parent, Boundary::FARTHEST, false)?;
         site.reach(&parent, Boundary::FARTHEST_BYTE, at % 2 == 0)?;
     }
-    require!(in_place, "no launch took a stride past 2^32 in place");
+    // No window of wgpu's is that wide. Its views reach as far in their storage, and are cut.
+    require!(in_place != target.is_wgpu(), "whether a launch took a stride past 2^32 in place: {in_place}");
     for (at, boundary) in Boundary::all().into_iter().enumerate() {
         let fitting: Vec<&Site<'_>> = sites.iter().filter(|site| site.stride(boundary).is_some()).collect();
         require!(!fitting.is_empty(), "no small case has an axis that can reach {boundary:?}");

@@ -79,8 +79,8 @@ fn long(target: &Target, row: &Row, dtype: DType) -> Verdict {
 
 /// The arrangements that kernels are chosen by.
 fn at_edges(target: &Target, row: &Row, dtype: DType) -> Verdict {
-    for case in &row.edges {
-        let subject = Subject::new(target, row, case, dtype);
+    let subjects = row.edges.iter().map(|case| Subject::new(target, row, case, dtype));
+    for subject in subjects.filter(|subject| !subject.is_refused()) {
         subject.verify(&subject.plain())?;
         subject.verify(&subject.all(&Arrangement::Pitched))?;
         let operands = subject.operands();

@@ -90,6 +90,10 @@ pub(crate) fn plain(problem: &Problem) -> Result<Box<dyn Recipe + '_>> {
     })
 }
 
+pub(crate) fn has_matrices_for(dtype: DType, abilities: Abilities) -> bool {
+    cooperative::Units::for_dtype(dtype, abilities).is_some()
+}
+
 /// The faster recipe that the adapter's cooperative matrices allow, if there is one.
 pub(crate) fn cooperative(problem: &Problem, abilities: Abilities) -> Option<Box<dyn Cooperative>> {
     let matrices = cooperative::Units::for_dtype(problem.dtype(), abilities)?;

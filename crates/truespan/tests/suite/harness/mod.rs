@@ -105,8 +105,9 @@ impl Module<'_> {
 
     /// A test for each dtype of each row of the table that it `applies` to.
     pub fn for_each_row(&mut self, suffix: &str, applies: fn(&Row) -> bool, test: RowTest) {
+        let target = self.target;
         for row in rows().iter().filter(|row| applies(row)) {
-            for &dtype in &row.dtypes {
+            for &dtype in row.dtypes.iter().filter(|&&dtype| target.covers(row, dtype)) {
                 self.test(format_args!("{}_{dtype}{suffix}", row.name), move |target| {
                     test(target, row, dtype)
                 });

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use truespan::{DType, Device, Limits, RawView, Result, Tensor, ops};
+use truespan::{DType, Device, Limits, RawView, Result, Tensor, ops, testing};
 use truespan_oracle::for_each_point;
 
 use super::arrangement::{GUARD, Geometry};
@@ -26,8 +26,10 @@ pub struct Placed {
 
 /// The bytes of `parent` from `start` on, as one row of `dtype`.
 pub fn retyped(parent: &Tensor, start: u64, dtype: DType) -> Result<Tensor> {
-    let address = parent.address().expect("a parent is one block") + start;
     let shape = &[(parent.count() - start) / dtype.size()];
+    let Some(address) = parent.address().map(|address| address + start) else {
+        return testing::retyped(parent, dtype)?.narrow(0, start / dtype.size(), shape[0]);
+    };
     let view = RawView { address, dtype, shape, strides: &[1], device: parent.device(), writable: true };
     // SAFETY: the row lies inside the parent, which it keeps alive and which one test uses at a time.
     unsafe { Tensor::from_raw(view, parent.clone()) }
@@ -98,7 +100,7 @@ impl Placed {
                 } else {
                     truespan::limits(limits, || flat.to_device(device))?
                 };
-                assert!(parent.address().is_none(), "a buffer limit must give segments");
+                assert!(testing::segments(&parent) > 1, "a buffer limit must give segments");
                 parent
             }
             _ => on_host()?.to_device(device)?,

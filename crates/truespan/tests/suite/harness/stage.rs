@@ -45,12 +45,12 @@ pub struct Stage {
 impl Stage {
     /// For a test whose tensors take `bytes` in all.
     pub fn new(target: &Target, bytes: u64) -> Verdict<Self> {
-        static POOLS: [Mutex<Weak<Pool>>; 2] = [const { Mutex::new(Weak::new()) }; 2];
+        static POOLS: [Mutex<Weak<Pool>>; 3] = [const { Mutex::new(Weak::new()) }; 3];
         static TURN: Mutex<()> = Mutex::new(());
         target.afford(bytes + SPARE_BYTES)?;
         let pool = {
             let mut shared =
-                POOLS[usize::from(target.is_host())].lock().unwrap_or_else(PoisonError::into_inner);
+                POOLS[target.device.kind() as usize].lock().unwrap_or_else(PoisonError::into_inner);
             let pool = shared.upgrade().map_or_else(|| Pool::new(target).map(Arc::new), Ok)?;
             *shared = Arc::downgrade(&pool);
             pool

@@ -79,6 +79,11 @@ impl<'a> Subject<'a> {
         self.device.kind() == DeviceKind::Cpu
     }
 
+    /// Whether it is work that the device must refuse.
+    pub fn is_refused(&self) -> bool {
+        self.row.is_refused(self.device, [self.dtype, self.case.op.dtype(self.dtype)])
+    }
+
     pub fn output_shape(&self) -> Vec<u64> {
         self.case.op.shape(&self.inputs.iter().map(|input| &input.shape[..]).collect::<Vec<_>>())
     }
@@ -135,7 +140,7 @@ impl<'a> Subject<'a> {
             ..Options::new(self.device, setup.limits)
         };
         let call = op.call(views, self.dtype, options);
-        let (plan, returned) = (call.explain()?, call.run()?);
+        let (plan, returned) = (call.explain()?, arena.run(call.as_ref())?);
         require_eq!((returned.shape(), returned.dtype()), (&shape[..], dtype));
         let (result, allocated) = match &out {
             Some(out) => (out.read()?, 0),

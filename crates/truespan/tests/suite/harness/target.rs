@@ -7,10 +7,24 @@ use truespan::{DType, Device, DeviceKind, RawView, Result, Tensor};
 
 use super::{Stop, Verdict};
 use crate::require;
+use crate::table::Row;
 
 /// Every set of kernels that there is. Those that this machine cannot run are named as skipped.
-const KNOWN: [&str; 7] =
-    ["cpu-avx512bf16", "cpu-avx512", "cpu-avx2", "cpu-neon", "cpu-portable", "cuda", "cuda-general"];
+const KNOWN: [&str; 9] = [
+    "cpu-avx512bf16",
+    "cpu-avx512",
+    "cpu-avx2",
+    "cpu-neon",
+    "cpu-portable",
+    "cuda",
+    "cuda-general",
+    "wgpu",
+    "wgpu-plain",
+];
+/// The rows that wgpu has cooperative shaders for.
+const COOPERATIVE_ROWS: [&str; 4] = ["matmul", "linear", "patch_embed", "attention"];
+/// The most of a huge parent that a software adapter touches: wgpu zeroes whatever a launch binds.
+const MOST_TOUCHED: u64 = 6 << 30;
 const OTHER_THREAD_COUNTS: [usize; 3] = [1, 3, 7];
 
 /// A device that is forced to one set of kernels.
@@ -23,12 +37,20 @@ pub struct Target {
     pub rethreaded: Vec<Device>,
     /// The bytes that tests may hold at once.
     pub budget: u64,
+    /// Whether those are bytes of the host's memory.
+    pub in_host_memory: bool,
+    /// For `wgpu-plain`, the dtypes in which it selects other shaders than `wgpu`.
+    pub only_in: Option<Vec<DType>>,
 }
 
 pub fn targets() -> Result<Vec<Target>> {
     let mut targets = Vec::<Target>::new();
     for Variant { name, device } in testing::variants()? {
         let with_threads = |isa| OTHER_THREAD_COUNTS.map(|threads| testing::cpu_with_threads(isa, threads));
+        let wgpu = (device.kind() == DeviceKind::Wgpu).then(testing::wgpu_facts).transpose()?;
+        let in_host_memory =
+            device.kind() == DeviceKind::Cpu || wgpu.as_ref().is_some_and(|wgpu| wgpu.shares_host_memory);
+        let hosts_share = if in_host_memory { Device::cpu()?.free_memory() / 10 * 7 } else { u64::MAX };
         targets.push(Target {
             rethreaded: name
                 .strip_prefix("cpu-")
@@ -36,7 +58,9 @@ pub fn targets() -> Result<Vec<Target>> {
                 .flat_map(with_threads)
                 .collect::<Result<_>>()?,
             leads: targets.iter().all(|earlier| earlier.device != device),
-            budget: device.free_memory() / 10 * if device.kind() == DeviceKind::Cpu { 7 } else { 9 },
+            budget: hosts_share.min(device.free_memory() / 10 * 9),
+            in_host_memory,
+            only_in: wgpu.filter(|_| name == "wgpu-plain").map(|wgpu| wgpu.cooperative),
             name,
             device,
         });
@@ -46,7 +70,7 @@ pub fn targets() -> Result<Vec<Target>> {
 
 /// The name of each target that is not among `present`, and the reason.
 pub fn absent_targets(present: &[Target]) -> Vec<(&'static str, String)> {
-    let reason = |name: &str| match name.starts_with("cuda").then(|| Device::cuda(0)) {
+    let reason = |name: &str| match name.split('-').next().map(str::parse::<Device>) {
         Some(Err(cause)) => cause.to_string(),
         _ => "this machine cannot run these kernels".to_owned(),
     };
@@ -75,6 +99,17 @@ impl Target {
         self.device.kind() == DeviceKind::Cpu
     }
 
+    pub fn is_wgpu(&self) -> bool {
+        self.device.kind() == DeviceKind::Wgpu
+    }
+
+    /// Whether it works on `dtype` in this row, and with kernels that no other target tries.
+    pub fn covers(&self, row: &Row, dtype: DType) -> bool {
+        let differs = |dtypes: &Vec<DType>| dtypes.contains(&dtype) && COOPERATIVE_ROWS.contains(&row.name);
+        !row.is_refused(self.device, [dtype, row.small[0].op.dtype(dtype)])
+            && self.only_in.as_ref().is_none_or(differs)
+    }
+
     /// Skips a test that needs more memory than there is.
     pub fn afford(&self, bytes: u64) -> Verdict {
         if bytes > self.budget {
@@ -87,7 +122,7 @@ impl Target {
     /// Waits until other tests leave `bytes` free.
     pub fn reserve(&self, bytes: u64) -> Verdict<Reservation> {
         self.afford(bytes)?;
-        let held = &HELD[usize::from(!self.is_host())];
+        let held = &HELD[usize::from(!self.in_host_memory)];
         let total = held.0.lock().unwrap_or_else(PoisonError::into_inner);
         let room = held.1.wait_while(total, |total| *total + bytes > self.budget);
         *room.unwrap_or_else(PoisonError::into_inner) += bytes;
@@ -97,6 +132,9 @@ impl Target {
     /// Bytes on the device of which a test touches few. On the host, the others cost nothing.
     /// The reservation comes first so that it is dropped last.
     pub fn huge_parent(&self, bytes: u64) -> Verdict<(Reservation, Tensor)> {
+        if self.is_wgpu() && testing::wgpu_facts()?.is_software {
+            return Ok((self.reserve(bytes.min(MOST_TOUCHED))?, testing::overcommitted(bytes)?));
+        }
         if !self.is_host() {
             return Ok((self.reserve(bytes)?, testing::untouched(&[bytes], DType::U8, self.device)?));
         }

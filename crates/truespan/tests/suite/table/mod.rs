@@ -10,7 +10,7 @@ mod products;
 use std::fmt::Debug;
 use std::sync::LazyLock;
 
-use truespan::{Allocator, Call, DType, Device, Explanation, Limits, Result, Tensor};
+use truespan::{Allocator, Call, DType, Device, DeviceKind, Explanation, Limits, Result, Tensor};
 use truespan_oracle::{Expected, Format, Source};
 
 use crate::harness::{Data, format_of};
@@ -64,6 +64,12 @@ pub struct Row {
 }
 
 impl Row {
+    /// Whether `device` must refuse to take one dtype to another: wgpu only moves f64.
+    pub fn is_refused(&self, device: Device, [from, to]: [DType; 2]) -> bool {
+        let only_moves = from == to && ["copy", "cast", "pad", "full"].contains(&self.name);
+        device.kind() == DeviceKind::Wgpu && [from, to].contains(&DType::F64) && !only_moves
+    }
+
     fn new(name: &'static str, dtypes: &[DType], data: Data) -> Self {
         Self {
             name,

@@ -29,7 +29,8 @@ impl Op for Copy {
             Self::To(dtype) => dtype,
             Self::ToAnother => {
                 let onwards = DType::NUMERIC.iter().cycle().skip_while(|dtype| **dtype != from);
-                onwards.copied().nth(4).expect("the cycle has no end")
+                // Not every back end casts to f64.
+                onwards.copied().nth(4).filter(|&to| to != DType::F64).unwrap_or(DType::F32)
             }
         }
     }
