@@ -66,6 +66,21 @@ def median_seconds(
     }
 
 
+def median_wall_seconds(work: Work, wait: Work, budget: float, calls: int = 1) -> float:
+    """Times `calls` calls and one wait for their device, for about `budget` seconds in all."""
+    times: list[float] = []
+    wait()
+    while len(times) < _LEAST_ROUNDS or sum(times) < budget:
+        began = time.perf_counter()
+        for _ in range(calls):
+            work()
+        wait()
+        times.append(time.perf_counter() - began)
+        if times[0] > _SLOW_SECONDS:
+            break
+    return statistics.median(times) / calls
+
+
 def _process_bytes(field: str) -> int:
     return 1024 * int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0])
 

@@ -14,8 +14,8 @@ import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import truespan as ts
+from measure import Work, median_seconds
 
-Work = Callable[[], Any]
 Ceiling = Literal["read", "fill", "gemm"]
 
 
@@ -25,6 +25,7 @@ class Bench:
 
     device: str
     shrink: int = 1
+    half: str = "bfloat16"
 
     @property
     def cuda(self) -> bool:
@@ -33,7 +34,7 @@ class Bench:
     @property
     def dtype(self) -> Any:
         """What models compute in on this device."""
-        return torch.bfloat16 if self.cuda else torch.float32
+        return getattr(torch, self.half) if self.cuda else torch.float32
 
     def size(self, *, cuda: int, cpu: int) -> int:
         return max((cuda if self.cuda else cpu) // self.shrink, 1)
@@ -199,3 +200,11 @@ def ceiling_peers(bench: Bench, ceiling: Ceiling) -> tuple[dict[str, Work], int]
     if ceiling == "fill":
         return {"fill": lambda: x.fill_(1), "zero": x.zero_}, x.nbytes
     return {"sum": x.sum, **bench.products(x, x[0])}, x.nbytes
+
+
+@functools.cache
+def ceiling_rate(bench: Bench, ceiling: Ceiling) -> float:
+    peers, amount = ceiling_peers(bench, ceiling)
+    for work in peers.values():
+        work()
+    return amount / min(median_seconds(peers, bench.cuda, budget=0.1 if bench.cuda else 1).values())

@@ -1,57 +1,28 @@
 """Times each workload beside the fastest peer present, in the same run.
 
-The exit status is 1 if a row fails or differs from its peer. A missed target is only reported.
+The exit status is 1 if a row fails or differs from its reference. A missed target is only reported.
 """
 
 from __future__ import annotations
 
 import argparse
 import fnmatch
-import functools
 import json
 import os
 import sys
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 
+import resident
 import truespan as ts
 from measure import agree, median_seconds, with_peak_bytes
-from rows import ROWS, Bench, Ceiling, Row, ceiling_peers, founding_matrix
-
-_COLUMNS = "{:<19}{:>11}{:>14}  {:<11}{:>14}{:>9}  {:<15}{:>13}{:>9}{:>9}{:>9}  {}"
-_HEADINGS = "row, time, rate, peer, its rate, ratio, target, of ceiling, peak, peer's, scratch, kernel"
-
-
-@dataclass(frozen=True)
-class Outcome:
-    row: str
-    call: str
-    kernel: str
-    seconds: float
-    peer: str
-    peer_seconds: dict[str, float]
-    ratio: float
-    amount: int
-    ceiling: Ceiling
-    share_of_ceiling: float
-    target: float | None
-    target_is_share: bool
-    met: bool | None
-    agrees: bool
-    peak_bytes: int | None
-    peer_peak_bytes: int | None
-    scratch_bytes: int
-
-
-@functools.cache
-def ceiling_rate(bench: Bench, ceiling: Ceiling) -> float:
-    peers, amount = ceiling_peers(bench, ceiling)
-    for work in peers.values():
-        work()
-    return amount / min(median_seconds(peers, bench.cuda, budget=0.1 if bench.cuda else 1).values())
+from report import HEADER, Outcome, show, show_rate
+from rows import ROWS, Bench, Row, ceiling_peers, ceiling_rate, founding_matrix
 
 
 def run(row: Row, bench: Bench, budget: float) -> Outcome:
@@ -90,46 +61,14 @@ def run(row: Row, bench: Bench, budget: float) -> Outcome:
         ratio=ratio,
         amount=contest.amount,
         ceiling=contest.ceiling,
+        ceiling_rate=ceiling,
         share_of_ceiling=share,
-        target=target,
-        target_is_share=row.of_ceiling,
+        target=None if target is None else f"{target}{'' if row.of_ceiling else 'x'}",
         met=None if target is None else (share if row.of_ceiling else ratio) >= target,
         agrees=agrees,
         peak_bytes=peak,
         peer_peak_bytes=peer_peaks[peer],
         scratch_bytes=plan.scratch_bytes,
-    )
-
-
-def show_time(seconds: float) -> str:
-    return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} µs"
-
-
-def show_rate(rate: float, ceiling: Ceiling) -> str:
-    if ceiling != "gemm":
-        return f"{rate / 1e9:.1f} GB/s"
-    return f"{rate / 1e12:.1f} TFLOP/s" if rate >= 1e13 else f"{rate / 1e9:.0f} GFLOP/s"
-
-
-def show_bytes(count: int | None) -> str:
-    return "?" if count is None else f"{count / 1e6:.0f} MB"
-
-
-def show(outcome: Outcome) -> str:
-    target = f"{outcome.target}{'' if outcome.target_is_share else 'x'} {'met' if outcome.met else 'MISSED'}"
-    return _COLUMNS.format(
-        outcome.row,
-        show_time(outcome.seconds),
-        show_rate(outcome.amount / outcome.seconds, outcome.ceiling),
-        outcome.peer,
-        show_rate(outcome.amount / outcome.peer_seconds[outcome.peer], outcome.ceiling),
-        f"{outcome.ratio:.2f}x",
-        "" if outcome.target is None else target,
-        f"{outcome.share_of_ceiling:.2f} {outcome.ceiling}",
-        show_bytes(outcome.peak_bytes),
-        show_bytes(outcome.peer_peak_bytes),
-        show_bytes(outcome.scratch_bytes),
-        outcome.kernel + ("" if outcome.agrees else "  DIFFERS FROM THE PEER"),
     )
 
 
@@ -142,8 +81,9 @@ def peers_present() -> dict[str, str]:
 
 
 def arguments() -> argparse.Namespace:
-    names = [row.name for row in ROWS]
-    parser = argparse.ArgumentParser(description=__doc__, epilog=f"Rows: {', '.join(names)}.")
+    usual, on_wgpu = [row.name for row in ROWS], [row.name for row in resident.ROWS]
+    epilog = f"Rows: {', '.join(usual)}. On wgpu: {', '.join(on_wgpu)}."
+    parser = argparse.ArgumentParser(description=__doc__, epilog=epilog)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument(
         "--only",
@@ -155,46 +95,56 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--seconds", type=float, help="time to spend on each row")
     parser.add_argument("--shrink", type=int, default=1, metavar="N", help="divide each row's size by N")
     given = parser.parse_args()
+    names = on_wgpu if given.device.startswith("wgpu") else usual
     patterns = [pattern for option in given.only or ["*"] for pattern in option.split(",")]
     for pattern in patterns:
         if not fnmatch.filter(names, pattern):
             parser.error(f"no row is called {pattern}")
-    given.rows = [row for row in ROWS if any(fnmatch.fnmatch(row.name, pattern) for pattern in patterns)]
-    name = "cuda:0" if given.device == "cuda" else given.device
+    given.rows = {name for pattern in patterns for name in fnmatch.filter(names, pattern)}
+    name = f"{given.device}:0" if given.device in ("cuda", "wgpu") else given.device
     given.device = next((device for device in ts.devices() if device == name), None)
     if given.device is None:
         parser.error(f"{name} cannot be used; `truespan devices` says why")
     return given
 
 
-def main() -> int:
-    given = arguments()
-    bench = Bench(str(given.device), given.shrink)
+def runners(device: ts.Device, shrink: int, seconds: float | None) -> dict[str, Callable[[], Outcome]]:
+    if device.startswith("wgpu"):
+        adapter = resident.Adapter.of(device, shrink)
+        return {row.name: partial(resident.run, row, adapter, seconds or 1) for row in resident.ROWS}
+    bench = Bench(str(device), shrink)
     if bench.cuda:
         torch.cuda.set_device(bench.device)
+    return {row.name: partial(run, row, bench, seconds or (0.5 if bench.cuda else 4)) for row in ROWS}
+
+
+def main() -> int:
+    given = arguments()
     torch.manual_seed(0)
     hardware = f"{given.device.hardware} ({given.device.detail})"
     versions = {"truespan": ts.__version__, **peers_present()}
     print(hardware, *(f"{name} {version}" for name, version in versions.items()), sep="; ", end="\n\n")
-    print(_COLUMNS.format(*_HEADINGS.split(", ")))
+    print(HEADER)
     outcomes, failures = [], {}
-    for row in given.rows:
-        if not row.name.startswith("matvec"):
+    for name, runner in runners(given.device, given.shrink, given.seconds).items():
+        if name not in given.rows:
+            continue
+        if not name.startswith("matvec"):
             founding_matrix.cache_clear()
         try:
-            outcomes.append(run(row, bench, given.seconds or (0.5 if bench.cuda else 4)))
+            outcomes.append(runner())
             print(show(outcomes[-1]), flush=True)
         except (ts.Error, RuntimeError, MemoryError) as failure:
-            failures[row.name] = str(failure)
-            print(f"{row.name:<19}FAILED: {failure}", flush=True)
-    ceilings = {outcome.ceiling: ceiling_rate(bench, outcome.ceiling) for outcome in outcomes}
+            failures[name] = str(failure)
+            print(f"{name:<19}FAILED: {failure}", flush=True)
+    ceilings = {outcome.ceiling: outcome.ceiling_rate for outcome in outcomes if outcome.ceiling_rate}
     print("\nCeilings:", ", ".join(f"{name} {show_rate(rate, name)}" for name, rate in ceilings.items()))
     if given.json:
         report = {
-            "device": bench.device,
+            "device": given.device,
             "hardware": hardware,
             "versions": versions,
-            "shrink": bench.shrink,
+            "shrink": given.shrink,
             "ceilings": ceilings,
             "rows": [asdict(outcome) for outcome in outcomes],
             "failures": failures,

@@ -33,6 +33,7 @@ from truespan._native import (
     linear,
     matmul,
     pad,
+    synchronize,
 )
 
 __all__ = [
@@ -63,4 +64,5 @@ __all__ = [
     "matmul",
     "pad",
     "random",
+    "synchronize",
 ]

@@ -62,10 +62,22 @@ impl Plan {
         self.0.launches
     }
 
-    /// Bytes of temporary memory.
+    /// Bytes of temporary memory on the device.
     #[getter]
     fn scratch_bytes(&self) -> u64 {
         self.0.scratch_bytes
+    }
+
+    /// Bytes of temporary memory on the host, in which the pieces of streamed views are packed.
+    #[getter]
+    fn host_scratch_bytes(&self) -> u64 {
+        self.0.host_scratch_bytes
+    }
+
+    /// Whether host arrays pass through the device in pieces.
+    #[getter]
+    fn streamed(&self) -> bool {
+        self.0.cuts.streamed
     }
 
     /// The most bytes that a launch addresses in one operand.

@@ -47,6 +47,18 @@ mod _native {
         py.detach(|| truespan::devices().into_iter().filter_map(describe).collect())
     }
 
+    /// Waits for the work queued on `device`, and raises `DeviceError` if any of it failed.
+    ///
+    /// On CUDA it waits for the legacy default stream.
+    #[pyfunction]
+    fn synchronize(device: &Bound<'_, PyAny>) -> PyResult<()> {
+        let py = device.py();
+        crate::failure::guarded(py, "synchronize", || {
+            let device = crate::arguments::device(device)?;
+            Ok(py.detach(|| device.synchronize())?)
+        })
+    }
+
     /// Runs the `truespan` command, and returns its exit status.
     #[pyfunction]
     fn command_line(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
