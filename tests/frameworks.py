@@ -24,18 +24,21 @@ class Framework:
 
 
 @functools.cache
-def why_no_cuda():
+def why_absent(family):
     try:
-        ts.full((), 0, "u8", device="cuda")
+        ts.synchronize(family)
     except ts.DeviceError as absence:
         return str(absence)
-    return None if torch.cuda.is_available() else "PyTorch has no CUDA"
+    return "PyTorch has no CUDA" if family == "cuda" and not torch.cuda.is_available() else None
 
 
-def need_cuda():
-    if why_no_cuda():
-        required = "cuda" in os.environ.get("TRUESPAN_REQUIRE", "").split(",")
-        (pytest.fail if required else pytest.skip)(why_no_cuda())
+def need(device):
+    """Returns the device. Its absence skips the test, or fails it if TRUESPAN_REQUIRE names it."""
+    family = device.partition(":")[0]
+    if why_absent(family):
+        required = family in os.environ.get("TRUESPAN_REQUIRE", "").split(",")
+        (pytest.fail if required else pytest.skip)(why_absent(family))
+    return device
 
 
 def numpy_kind(device):
@@ -113,9 +116,7 @@ KINDS = {
 
 def load(name):
     kind, device = KINDS[name]
-    if device != "cpu":
-        need_cuda()
-    return kind(device)
+    return kind(need(device))
 
 
 def random(*shape, dtype="f4"):

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import truespan as ts
-from frameworks import assert_same, load, need_cuda, random
+from frameworks import assert_same, load, need, random
 
 A = random(64, 64)
 
@@ -16,7 +16,7 @@ A = random(64, 64)
 @pytest.fixture(autouse=True)
 def _compiled_kernels():
     """Loading a kernel can wait for the device, which would hide a missing wait."""
-    need_cuda()
+    need("cuda")
     x = torch.tensor(A, device="cuda")
     ts.check(ts.matmul(ts.copy(x), x)).zero_().add_(x).clone()
     torch.cuda.synchronize()

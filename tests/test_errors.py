@@ -94,7 +94,8 @@ BAD_CALLS = {
         ("ts.explain(np.matmul, A, A)", "not an op"),
     ],
     ts.DeviceError: [
-        ("ts.copy(A, device='wgpu')", "wgpu"),
+        ("ts.copy(A, device='wgpu:99')", "wgpu"),
+        ("ts.synchronize('tpu')", "unknown device"),
         ("ts.copy(A, device='cuda:99')", "cuda"),
         ("ts.asarray(A, device=0.5)", "unknown device"),
     ],

@@ -199,8 +199,8 @@ def test_a_call_keeps_no_reference(ones):
     assert alive() is None
 
 
-def test_torch_parameters(device):
-    weight = torch.nn.Parameter(torch.tensor(random(3, 3), device=device))
+def test_torch_parameters(shared_device):
+    weight = torch.nn.Parameter(torch.tensor(random(3, 3), device=shared_device))
     result = ts.linear(weight * 2, weight)
     assert (type(result), result.requires_grad) == (torch.Tensor, False)
     assert torch.equal(result, 2 * weight @ weight.T)
@@ -220,8 +220,8 @@ def test_torch_autograd_notices_a_write():
     assert ts.full(3, 2, "f32", out=out).tolist() == [2, 2, 2]
 
 
-def test_torch_lazy_signs(device):
-    conjugated = torch.tensor([1 + 2j, 3 - 4j], device=device).conj()
+def test_torch_lazy_signs(shared_device):
+    conjugated = torch.tensor([1 + 2j, 3 - 4j], device=shared_device).conj()
     assert conjugated.imag.is_neg()
     assert ts.copy(conjugated).tolist() == [1 - 2j, 3 + 4j]
     assert ts.copy(conjugated.imag).tolist() == [-2, 4]
@@ -229,8 +229,8 @@ def test_torch_lazy_signs(device):
         ts.full(2, 1, "f32", out=conjugated.imag)
 
 
-def test_torch_float8(device):
-    x = torch.tensor([1.0, 2.0]).to(torch.float8_e5m2).to(device)
+def test_torch_float8(shared_device):
+    x = torch.tensor([1.0, 2.0]).to(torch.float8_e5m2).to(shared_device)
     padded = ts.pad(x, 1, value=0.5)
     assert (padded.dtype, padded.float().tolist()) == (x.dtype, [0.5, 1, 2, 0.5])
 
@@ -286,9 +286,9 @@ class OldProducer:
         return self.array.__dlpack_device__()
 
 
-def test_any_dlpack_producer_gives_a_tensor(device):
-    result = ts.copy(OldProducer(torch.tensor(random(2, 3), device=device).T))
-    assert (type(result), result.device) == (ts.Tensor, device)
+def test_any_dlpack_producer_gives_a_tensor(shared_device):
+    result = ts.copy(OldProducer(torch.tensor(random(2, 3), device=shared_device).T))
+    assert (type(result), result.device) == (ts.Tensor, shared_device)
     assert_same(result.numpy(), random(2, 3).T)
 
 

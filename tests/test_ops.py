@@ -147,6 +147,6 @@ def test_generators(device):
     assert abs(whole.numpy().mean()) < 0.05 > abs(whole.numpy().std() - 1)
     assert_same(ts.random.normal(100, seed=2**64 - 1, offset=300, device=device), whole[3])
     assert not np.array_equal(ts.random.normal(100, seed=0, device=device), whole[0])
-    out = torch.zeros(2, 3, dtype=torch.float16, device=device)
+    out = ts.full((2, 3), 0, "f16", device=device)
     assert ts.random.normal((2, 3), seed=1, dtype=out.dtype, out=out) is out
-    assert_same(out.cpu(), ts.random.normal([2, 3], seed=1, dtype="f16", device=device))
+    assert_same(out, ts.random.normal([2, 3], seed=1, dtype="f16", device=device))

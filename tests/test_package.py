@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import truespan as ts
+from frameworks import need
 
 ROOT = Path(__file__).parent.parent
 
@@ -61,3 +62,36 @@ def test_the_benchmark_agrees_with_its_peers(tmp_path):
     )
     rows = json.loads((tmp_path / "bench.json").read_text())["rows"]
     assert [row["agrees"] for row in rows] == [True] * 5
+
+
+def test_the_wgpu_benchmark_agrees_with_its_references(tmp_path):
+    options = ["--shrink", "512", "--seconds", "0.01", "--json", tmp_path / "bench.json"]
+    run(sys.executable, "bench/run.py", "--device", need("wgpu"), *options)
+    rows = json.loads((tmp_path / "bench.json").read_text())["rows"]
+    assert [row["agrees"] for row in rows] == [True] * 10
+
+
+def saved_by(line, tmp_path):
+    run(sys.executable, "-m", "truespan", *line.split(), "--json", tmp_path / "result.json")
+    return json.loads((tmp_path / "result.json").read_text())
+
+
+def test_selftest_on_wgpu(tmp_path):
+    saved = saved_by(f"selftest --device {need('wgpu')} --max-memory 16M", tmp_path)
+    right = {
+        (case["workload"], case["name"].split("[")[0])
+        for case in saved["cases"]
+        if case["verdict"] == "right"
+    }
+    halves = {(workload, dtype) for workload in ("attention", "patch-embed") for dtype in ("f16", "bf16")}
+    assert right == halves | {("matvec", "f32"), ("pad", "u8"), ("check", "bf16")}
+    expected = "not_offered" if "no cooperative" in saved["device"]["detail"] else "passed"
+    assert [trial["outcome"] for trial in saved["trials"] if trial["dtype"] == "f16"] == [expected] * 2
+
+
+def test_the_command_explains_streaming(tmp_path):
+    line = f"explain matmul --shape 12347,288000 --device {need('wgpu')} --scratch 64M"
+    resident, sent = saved_by(line, tmp_path), saved_by(f"{line} --from-host", tmp_path)
+    assert (resident["cuts"]["streamed"], resident["transfer_bytes"]) == (False, 0)
+    assert (sent["cuts"]["streamed"], sent["host_scratch_bytes"]) == (True, 0)
+    assert sent["transfer_bytes"] > 4 * 12347 * 288000

@@ -47,10 +47,10 @@ def test_a_huge_broadcast_travels_as_its_own_elements(device):
     assert not wide.numpy().flags.writeable
 
 
-def test_asarray_leaves_a_tensor_where_it_is(device):
-    x = ts.asarray(A, device=torch.device(device))
-    assert ts.asarray(x) is ts.asarray(x, device=device) is x
-    assert repr(x) == f"Tensor(shape=(3, 4, 5), dtype=int32, device='{device}')"
+def test_asarray_leaves_a_tensor_where_it_is(shared_device):
+    x = ts.asarray(A, device=torch.device(shared_device))
+    assert ts.asarray(x) is ts.asarray(x, device=shared_device) is x
+    assert repr(x) == f"Tensor(shape=(3, 4, 5), dtype=int32, device='{shared_device}')"
 
 
 def test_assignment_and_products(device):
@@ -64,8 +64,8 @@ def test_assignment_and_products(device):
     assert_same(seen[0] @ seen[1].T, expected[0] @ expected[1].T)
 
 
-def test_pytorch_gets_a_copy_of_a_reversed_view(device):
-    reversed_view = ts.asarray(A, device=device)[::-1]
+def test_pytorch_gets_a_copy_of_a_reversed_view(shared_device):
+    reversed_view = ts.asarray(A, device=shared_device)[::-1]
     assert_same(torch.from_dlpack(reversed_view).cpu(), A[::-1])
     with pytest.raises(BufferError, match="copy"):
         torch.from_dlpack(reversed_view, copy=False)
@@ -91,11 +91,11 @@ def test_array_protocol():
         np.asarray(x, "f4", copy=False)
 
 
-def test_dlpack_shares_memory(device):
-    x = ts.full((2, 3), 0, "f32", device=device)
+def test_dlpack_shares_memory(shared_device):
+    x = ts.full((2, 3), 0, "f32", device=shared_device)
     torch.from_dlpack(x.T)[2, 0] = 7
     assert x.numpy().tolist() == [[0, 0, 7], [0, 0, 0]]
-    assert x.__dlpack_device__() == ((1, 0) if device == "cpu" else (2, 0))
+    assert x.__dlpack_device__() == ((1, 0) if shared_device == "cpu" else (2, 0))
     assert_same(np.from_dlpack(x, device="cpu"), x)
 
 

@@ -89,9 +89,12 @@ struct Site {
     /// The inputs' dtype
     #[arg(long, default_value = "f32")]
     dtype: DType,
-    /// cpu, cuda or cuda:N [default: the best one present]
+    /// cpu, cuda, cuda:N, wgpu or wgpu:N [default: the best one present]
     #[arg(long)]
     device: Option<Device>,
+    /// The inputs lie on the host, and travel to the device
+    #[arg(long)]
+    from_host: bool,
     /// Limit the temporary memory, as in 64M
     #[arg(long, value_name = "BYTES", value_parser = parse_bytes)]
     scratch: Option<u64>,
@@ -119,8 +122,13 @@ impl FromStr for Numbers {
 }
 
 impl Site {
+    fn device(&self) -> truespan::Result<Device> {
+        self.device.map_or_else(Device::best, Ok)
+    }
+
     fn placeholder(&self, shape: &[u64]) -> Result<Tensor, Failure> {
-        Ok(Tensor::placeholder(shape, self.dtype, self.device.map_or_else(Device::best, Ok)?)?)
+        let home = if self.from_host { Device::cpu() } else { self.device() };
+        Ok(Tensor::placeholder(shape, self.dtype, home?)?)
     }
 
     fn inputs(&self, counts: RangeInclusive<usize>, names: &str) -> Result<Vec<Tensor>, Failure> {
@@ -133,8 +141,8 @@ impl Site {
     fn explain(&self, call: Call<'_, impl Op>) -> Result<Conclusion, Failure> {
         let [scratch, window, buffer, grid] =
             [self.scratch, self.window, self.buffer, self.grid].map(|limit| limit.unwrap_or(u64::MAX));
-        let plan =
-            call.limits(Limits::NONE.scratch(scratch).window(window).buffer(buffer).grid(grid)).explain()?;
+        let limits = Limits::NONE.scratch(scratch).window(window).buffer(buffer).grid(grid);
+        let plan = call.on(self.device()?).limits(limits).explain()?;
         say(&plan)?;
         let cuts = plan.cuts;
         let document = json!({
@@ -143,8 +151,16 @@ impl Site {
             "kernel": plan.kernel,
             "launches": plan.launches,
             "scratch_bytes": plan.scratch_bytes,
+            "host_scratch_bytes": plan.host_scratch_bytes,
             "window_bytes": plan.window_bytes,
-            "cuts": { "parallel": cuts.parallel, "reduced": cuts.reduced, "halo": cuts.halo, "staged": cuts.staged },
+            "transfer_bytes": plan.transfer_bytes,
+            "cuts": {
+                "parallel": cuts.parallel,
+                "reduced": cuts.reduced,
+                "halo": cuts.halo,
+                "staged": cuts.staged,
+                "streamed": cuts.streamed,
+            },
         });
         Ok(Conclusion { status: FINE, document })
     }

@@ -6,6 +6,7 @@ mod devices;
 mod explain;
 mod output;
 mod selftest;
+mod trials;
 mod units;
 mod workloads;
 

@@ -12,13 +12,13 @@ use truespan::Device;
 use crate::devices::Description;
 use crate::output::say;
 use crate::workloads::{Case, Observer, Settings, Verdict, WORKLOADS, Workload};
-use crate::{COULD_NOT_RUN, Conclusion, FAULT_FOUND, FINE, Failure, units};
+use crate::{COULD_NOT_RUN, Conclusion, FAULT_FOUND, FINE, Failure, trials, units};
 
 const LEAST_MEMORY: u64 = 16 << 20;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// cpu, cuda or cuda:N [default: the best one present]
+    /// cpu, cuda, cuda:N, wgpu or wgpu:N [default: the best one present]
     #[arg(long)]
     device: Option<Device>,
     /// The most device memory to use, as in 12G [default: most of what is free]
@@ -54,6 +54,10 @@ type Print = fn(String) -> Result<(), Failure>;
 fn report(settings: &Settings, workloads: &[&Workload], print: Print) -> Result<Conclusion, Failure> {
     let (start, device) = (Instant::now(), Description::from(settings.device));
     print(format!("{}: {device}; using up to {}\n", settings.device, units::bytes(settings.memory)))?;
+    let trials = trials::on(settings.device)?;
+    if !trials.is_empty() {
+        print(trials.iter().fold("Kernels:\n".to_owned(), |lines, trial| format!("{lines}{trial}\n")))?;
+    }
     print(row(["workload", "verdict", "case", "rate", "scratch"]))?;
     let printer = Printer::new(workloads.len(), print)?;
     for workload in workloads {
@@ -86,6 +90,7 @@ fn report(settings: &Settings, workloads: &[&Workload], print: Print) -> Result<
         "max_memory_bytes": settings.memory,
         "full": settings.full,
         "seconds": seconds,
+        "trials": trials,
         "cases": cases,
     });
     Ok(Conclusion { status, document })

@@ -29,18 +29,17 @@ pub struct Array<'py> {
     pub tensor: Tensor,
     /// The framework whose memory and streams it uses. There is none for truespan's own memory.
     pub adapter: Option<Adapter<'py>>,
+    /// Whether it lies on Metal, so that `tensor` is the host's view of it.
+    pub on_metal: bool,
 }
 
 impl<'py> Array<'py> {
     pub fn import(object: &Object<'py>, purpose: Purpose) -> Result<Self> {
-        let (tensor, adapter) = match object.cast_exact::<PyTensor>() {
-            Ok(ours) => (ours.get().tensor.clone(), ours.get().adapter(object.py())),
-            Err(_) => {
-                let adapter = Adapter::of(object)?;
-                (adapter.import(object, purpose)?, Some(adapter))
-            }
+        let Ok(ours) = object.cast_exact::<PyTensor>() else {
+            return Adapter::of(object)?.import(object, purpose);
         };
-        Ok(Self { object: object.clone(), tensor, adapter })
+        let (tensor, adapter) = (ours.get().tensor.clone(), ours.get().adapter(object.py()));
+        Ok(Self { object: object.clone(), tensor, adapter, on_metal: false })
     }
 
     /// The framework that a result like this array belongs to. There is none for a `Tensor`.
@@ -121,9 +120,10 @@ impl<'py> Adapter<'py> {
         Ok(Stream(if handle == 1 { 0 } else { handle }))
     }
 
-    pub fn wrap(&self, result: PyTensor) -> Result<Object<'py>> {
+    pub fn wrap(&self, result: PyTensor, on_metal: bool) -> Result<Object<'py>> {
         let py = self.0.py();
-        let wrapped = self.0.call_method1(intern!(py, "wrap"), (result,));
+        let method = if on_metal { intern!(py, "wrap_on_metal") } else { intern!(py, "wrap") };
+        let wrapped = self.0.call_method1(method, (result,));
         wrapped.map_err(|cause| refusal(py, "the framework cannot hold the result", cause))
     }
 
@@ -133,10 +133,10 @@ impl<'py> Adapter<'py> {
         ensure_room(Layout::contiguous(shape)?.dense_bytes(dtype.size())?, device)?;
         let request = (PyTuple::new(py, shape)?, dtype::name(dtype), gpu_number(device));
         let object = self.0.call_method1(intern!(py, "empty"), request)?;
-        Ok(Array { tensor: self.import(&object, Purpose::Fresh)?, object, adapter: Some(self.clone()) })
+        self.import(&object, Purpose::Fresh)
     }
 
-    fn import(&self, array: &Object<'py>, purpose: Purpose) -> Result<Tensor> {
+    fn import(&self, array: &Object<'py>, purpose: Purpose) -> Result<Array<'py>> {
         let py = array.py();
         let method = match purpose {
             Purpose::Input | Purpose::Fresh => intern!(py, "export"),
@@ -145,6 +145,13 @@ impl<'py> Adapter<'py> {
         };
         let export = self.0.call_method1(method, (array,));
         let export = export.map_err(|cause| refusal(py, "the array's memory cannot be reached", cause))?;
+        let (export, on_metal) = unwrap_metal(export)?;
+        // The host's view may be a copy, in which a write would be lost.
+        ensure!(
+            !on_metal || purpose != Purpose::Out,
+            Shape,
+            "out lies on Metal, where it cannot be written in place; drop out and use the result"
+        );
         let (mut described, capsule) = if export.is_instance_of::<PyCapsule>() {
             dlpack::import(&export).map(|(described, capsule)| (described, Some(capsule)))?
         } else if export.is_instance_of::<PyTuple>() {
@@ -152,6 +159,7 @@ impl<'py> Adapter<'py> {
         } else {
             (numpy::describe(&export)?, None)
         };
+        described.writable &= !on_metal;
         if purpose == Purpose::Fresh {
             described.writable = true;
         } else if purpose != Purpose::Input && self.says(intern!(py, "immutable"))? {
@@ -170,16 +178,28 @@ impl<'py> Adapter<'py> {
         let unordered = gpu_number(device).is_some() && !self.says(intern!(py, "has_streams"))?;
         // SAFETY: the framework vouches for the view while its owner lives. As between any two
         // array libraries, the caller must not write to an array that another thread is using.
-        Ok(unsafe {
+        let tensor = unsafe {
             if unordered {
                 Tensor::from_raw(view, UntilDone::new(device, owner))
             } else {
                 Tensor::from_raw(view, owner)
             }
-        }?)
+        }?;
+        Ok(Array { object: array.clone(), tensor, adapter: Some(self.clone()), on_metal })
     }
 }
 
+/// The export inside an adapter's `OnMetal`, or the export itself, and whether it was the former.
+fn unwrap_metal(export: Object<'_>) -> PyResult<(Object<'_>, bool)> {
+    static ON_METAL: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let py = export.py();
+    if export.get_type().is(ON_METAL.import(py, "truespan._adapters.base", "OnMetal")?) {
+        return Ok((export.getattr(intern!(py, "on_host"))?, true));
+    }
+    Ok((export, false))
+}
+
+/// The device's number, if it is one that frameworks share: a CUDA GPU.
 pub fn gpu_number(device: Device) -> Option<usize> {
     (device.kind() == DeviceKind::Cuda).then(|| device.ordinal())
 }

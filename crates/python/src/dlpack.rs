@@ -10,10 +10,10 @@ use dlpark::python::{ExportAbi, ImportedDlpack, from_dlpack};
 use dlpark::{DlpackFlags, Managed, ManagedTensorBase};
 use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
-use truespan::{DType, Device, Tensor};
+use truespan::{DType, Device, DeviceKind, Tensor};
 use truespan_core::{PerAxis, error};
 
-use crate::array::{Description, exported_address, exported_strides, gpu_number};
+use crate::array::{Description, exported_address, exported_strides};
 use crate::failure::{Result, refusal};
 use crate::{Object, dtype};
 
@@ -61,6 +61,10 @@ fn device_of(given: DLDevice) -> truespan::Result<Device> {
     match (given.device_type, usize::try_from(given.device_id)) {
         (DLDeviceType::CPU | DLDeviceType::CUDAHOST, _) => Device::cpu(),
         (DLDeviceType::CUDA | DLDeviceType::CUDAMANAGED, Ok(ordinal)) => Device::cuda(ordinal),
+        // Its `data` is the handle of a buffer, not an address.
+        (DLDeviceType::METAL, _) => {
+            Err(error!(Device, "the array gave a Metal buffer and no host pointer; move it to the CPU"))
+        }
         (DLDeviceType(kind), _) => Err(error!(
             Device,
             "there is no back end for DLPack's device type {kind}; move the array to the CPU"
@@ -69,10 +73,12 @@ fn device_of(given: DLDevice) -> truespan::Result<Device> {
 }
 
 pub fn device(device: Device) -> DLDevice {
-    match gpu_number(device) {
-        Some(ordinal) => DLDevice { device_type: DLDeviceType::CUDA, device_id: ordinal as i32 },
-        None => DLDevice { device_type: DLDeviceType::CPU, device_id: 0 },
-    }
+    let device_type = match device.kind() {
+        DeviceKind::Cpu => DLDeviceType::CPU,
+        DeviceKind::Cuda => DLDeviceType::CUDA,
+        _ => DLDeviceType::WEBGPU,
+    };
+    DLDevice { device_type, device_id: device.ordinal() as i32 }
 }
 
 /// Consumes a capsule. The second part owns the memory.

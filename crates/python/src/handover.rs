@@ -3,7 +3,7 @@
 use dlpark::python::{CudaStreamRequest, ExportRequest};
 use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
-use truespan::{Device, Stream};
+use truespan::{Device, DeviceKind, Stream};
 
 use crate::array::gpu_number;
 use crate::failure::Result;
@@ -36,6 +36,10 @@ fn requested<'py>(this: &This<'py>, request: &ExportRequest<'_>) -> Result<This<
     let moves = target != own;
     if moves && target != dlpack::device(Device::cpu()?) {
         return Err(PyBufferError::new_err("the tensor lies on another device; use asarray").into());
+    }
+    if !moves && this.get().tensor.device().kind() == DeviceKind::Wgpu {
+        let advice = "wgpu's memory cannot be shared; ask for a copy on the CPU, or use asarray(x, \"cpu\")";
+        return Err(PyBufferError::new_err(advice).into());
     }
     let unusable = would_abort_the_consumer(this);
     if (moves || unusable) && request.copy() == Some(false) {

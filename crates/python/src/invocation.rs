@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 use smallvec::SmallVec;
-use truespan::{Call, DType, Device, Explanation, Op, Tensor};
+use truespan::{Call, DType, Device, DeviceKind, Explanation, Op, Tensor};
 
 use crate::array::{Adapter, Array, Purpose, gpu_number};
 use crate::explain::{self, Plan};
@@ -45,12 +45,27 @@ pub fn invoke<'py, O: Op + Send>(
     let explaining = explain::take_request();
     guarded(py, op, || {
         let purpose = if gives == Gives::Tensor { Purpose::Lasting } else { Purpose::Input };
-        let inputs =
+        let inputs: SmallVec<_> =
             inputs.iter().flatten().map(|input| Array::import(input, purpose)).collect::<Result<_>>()?;
         let out = out.map(|out| Array::import(out, Purpose::Out)).transpose()?;
-        let device = device.map(arguments::device).transpose()?;
+        let device = match device {
+            Some(device) => Some(arguments::device(device)?),
+            None if inputs.iter().any(|input: &Array<'_>| input.on_metal) => {
+                Some(adapter_for_metal(py, inputs.iter().chain(&out))?)
+            }
+            None => None,
+        };
         Invocation { py, inputs, out, device, explaining }.finish(gives, build)
     })
+}
+
+/// Where a call with arrays on Metal runs: the wgpu adapter of its other arrays, or else the best.
+fn adapter_for_metal<'a, 'py: 'a>(
+    py: Python<'py>,
+    arrays: impl Iterator<Item = &'a Array<'py>>,
+) -> truespan::Result<Device> {
+    let own = arrays.map(|array| array.tensor.device()).find(|device| device.kind() == DeviceKind::Wgpu);
+    own.map_or_else(|| py.detach(|| Device::wgpu(0)), Ok)
 }
 
 impl<'py> Invocation<'py> {
@@ -68,7 +83,7 @@ impl<'py> Invocation<'py> {
         self.inputs.get(at).map(|input| &input.tensor)
     }
 
-    /// The device that the caller named.
+    /// The device that the caller named, or that arrays on Metal imply.
     pub fn device(&self) -> Option<Device> {
         self.device
     }
@@ -161,7 +176,7 @@ impl<'py> Invocation<'py> {
         match (gives, first.map(|first| (first, first.kind()))) {
             (Gives::First, Some((first, _))) => Ok(first.object.clone()),
             (Gives::Tensor, Some((first, None))) if unmoved.is_some() => Ok(first.object.clone()),
-            (Gives::LikeFirst, Some((_, Some(adapter)))) => adapter.wrap(result),
+            (Gives::LikeFirst, Some((first, Some(adapter)))) => adapter.wrap(result, first.on_metal),
             _ => Ok(Bound::new(self.py, result)?.into_any()),
         }
     }

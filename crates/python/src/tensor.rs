@@ -5,10 +5,10 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyTuple};
 use truespan::ops::asarray;
-use truespan::{DType, Device, Tensor};
+use truespan::{DType, Device, DeviceKind, Tensor};
 use truespan_core::{Layout, PerAxis, error};
 
-use crate::array::{Adapter, exported_strides, gpu_number};
+use crate::array::{Adapter, exported_strides};
 use crate::failure::{Result, ensure, guarded};
 use crate::invocation::{Gives, Invocation};
 use crate::{Object, arguments, dlpack, dtype, handover, numpy, ops};
@@ -95,7 +95,7 @@ impl PyTensor {
         dtype::to_python(py, self.tensor.dtype())
     }
 
-    /// Where the elements lie, such as "cpu" or "cuda:0".
+    /// Where the elements lie, such as "cpu", "cuda:0" or "wgpu:0".
     #[getter]
     fn device(&self) -> String {
         self.tensor.device().to_string()
@@ -246,7 +246,7 @@ impl PyTensor {
         copy: Option<bool>,
     ) -> PyResult<Object<'py>> {
         let (py, device) = (this.py(), this.get().tensor.device());
-        let on_gpu = gpu_number(device).is_some();
+        let on_gpu = device.kind() != DeviceKind::Cpu;
         guarded(py, "__array__", || {
             ensure!(!on_gpu || copy != Some(false), Shape, "only a copy brings memory on {device} to NumPy");
             Ok(())

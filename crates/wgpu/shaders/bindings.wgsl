@@ -2,25 +2,20 @@
 //
 // Everything is read_write because two windows may lie in one buffer.
 //
-// Set by the host: THREADS, and HALF_INPUTS if the inputs are read as f16 rather than as bits.
+// Set by the host: THREADS.
 
 @group(0) @binding(0) var<uniform> p: Params;
 @group(0) @binding(1) var<storage, read_write> marks: atomic<u32>;
 // The output twice: whole vectors, and words that neighbouring threads may share.
 @group(0) @binding(2) var<storage, read_write> out_vectors: array<vec4<u32>>;
 @group(0) @binding(3) var<storage, read_write> out_words: array<atomic<u32>>;
-@group(0) @binding(4) var<storage, read_write> input0: array<InputVector>;
-@group(0) @binding(5) var<storage, read_write> input1: array<InputVector>;
-@group(0) @binding(6) var<storage, read_write> input2: array<InputVector>;
+@group(0) @binding(4) var<storage, read_write> input0: array<vec4<u32>>;
+@group(0) @binding(5) var<storage, read_write> input1: array<vec4<u32>>;
+@group(0) @binding(6) var<storage, read_write> input2: array<vec4<u32>>;
 @group(0) @binding(7) var<storage, read_write> carry: array<u32>;
 @group(0) @binding(8) var<storage, read_write> workspace: array<atomic<u32>>;
 // Differs from one dispatch to the next, and arrives with its parameters and the uploads before it.
 @group(0) @binding(9) var<uniform> stamp: u32;
-
-#if HALF_INPUTS
-struct InputVector { quads: array<vec4<f16>, 2> }
-#else
-alias InputVector = vec4<u32>;
 
 fn input_word(input: i32, index: i32) -> u32 {
     switch input {
@@ -29,14 +24,32 @@ fn input_word(input: i32, index: i32) -> u32 {
         default: { return input2[index >> 2][index & 3]; }
     }
 }
-#endif
 
-fn input_vector(input: i32, index: i32) -> InputVector {
+// An index past the binding reads its last vector, so a load that may not be wanted needs no branch.
+fn input_vector(input: i32, index: u32) -> vec4<u32> {
     switch input {
-        case 0: { return input0[index]; }
-        case 1: { return input1[index]; }
-        default: { return input2[index]; }
+        case 0: { return input0[min(index, arrayLength(&input0) - 1)]; }
+        case 1: { return input1[min(index, arrayLength(&input1) - 1)]; }
+        default: { return input2[min(index, arrayLength(&input2) - 1)]; }
     }
+}
+
+// The 16 bytes from any byte on. Those outside the binding hold anything.
+fn input_bytes(input: i32, first: i32) -> vec4<u32> {
+    let low = input_vector(input, u32(first >> 4));
+    let high = input_vector(input, u32(first >> 4) + 1);
+    let head = select(low, vec4(low.zw, high.xy), (first & 8) != 0);
+    let tail = select(high.xy, high.zw, (first & 8) != 0);
+    let words = select(head, vec4(head.yzw, tail.x), (first & 4) != 0);
+    let next = vec4(words.yzw, select(tail.x, tail.y, (first & 4) != 0));
+    let shift = vec4(u32(first & 3) * 8);
+    return (words >> shift) | (next << vec4(1) << (31 - shift));
+}
+
+// A mask of a vector's bytes from `start` to `end`, which lie in order within 0 to 16.
+fn byte_mask(start: i32, end: i32) -> vec4<u32> {
+    let nibbles = (vec4((1u << u32(end)) - (1u << u32(start))) >> vec4(0, 4, 8, 12)) & vec4(15);
+    return ((nibbles * 0x204081) & vec4(0x1010101)) * 255;
 }
 
 // Every group ends with this. The host adds up the marks before it hands a result back.

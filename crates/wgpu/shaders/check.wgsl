@@ -1,7 +1,8 @@
 // Counts NaN, infinite and out-of-range values in one pass, by their bits, which fast-math cannot hide.
 // A row's vectors are aligned in memory, so its first and last may be partial.
 //
-// Set by the host: IN, RANK, VECTOR, VECTORS_PER_THREAD, THREADS.
+// Set by the host: IN, RANK, VECTOR, THREADS; a thread takes ROUNDS rounds of ROUND vectors; and IN_RUNS,
+// whether the last dim has unit stride.
 #include "tally.wgsl"
 
 const LAST = RANK - 1;
@@ -30,12 +31,9 @@ struct Vector {
 }
 
 fn read_vector(index: i32) -> Vector {
-    if index >= p.vectors {
-        return Vector();
-    }
     let last = p.dims[LAST];
-    var rest = index;
-    var column = index;
+    var rest = min(index, p.vectors - 1);
+    var column = rest;
     if RANK > 1 {
         column = split(&rest, last.extent);
     }
@@ -47,19 +45,33 @@ fn read_vector(index: i32) -> Vector {
         row += c * p.dims[LAST - inner].stride;
         rank += c * p.dims[LAST - inner].rank_step;
     }
-    column = column * VECTOR - select(0, row & (VECTOR - 1), last.stride == 1);
-    var vector = Vector(vec4(), rank + column * last.rank_step, vec2(max(-column, 0), min(last.length - column, VECTOR)));
-    if last.stride == 1 && vector.present.y > 0 {
-        vector.bits = input0[u32(row + column) / VECTOR];
-        return vector;
-    }
-    for (var i = 0; i < vector.present.y; i++) {
+    column = column * VECTOR - select(0, row & (VECTOR - 1), IN_RUNS);
+    let end = select(0, min(last.length - column, VECTOR), index < p.vectors);
+    var vector = Vector(vec4(), rank + column * last.rank_step, vec2(max(-column, 0), end));
+    #if IN_RUNS
+    vector.bits = input_vector(0, u32(row + column) / VECTOR);
+    #else
+    for (var i = 0; i < end; i++) {
         vector.bits = with_element(vector.bits, IN, i, read_element(0, IN, row + (column + i) * last.stride));
     }
+    #endif
     return vector;
 }
 
+// Whether some float is larger than both signs allow, a word at a time: adding the room above that
+// magnitude carries into the sign's bit.
+fn may_be_outside(bits: vec4<u32>) -> bool {
+    let each = select(1u, 0x10001u, size_of(IN) == 2);
+    let sign = 1u << (bits_in(IN) - 1);
+    let room = sign - 1 - u32(max(min(-i32(p.least.x), i32(p.most.x)), -1));
+    let sums = (bits & vec4((sign - 1) * each)) + room * each;
+    return ((sums.x | sums.y | sums.z | sums.w) & (sign * each)) != 0;
+}
+
 fn judge(vector: Vector, tally: ptr<function, vec4<u32>>) {
+    if is_float(IN) && !may_be_outside(vector.bits) {
+        return;
+    }
     var clean = true;
     #unroll
     for (var i = 0; i < VECTOR; i++) {
@@ -81,16 +93,18 @@ fn judge(vector: Vector, tally: ptr<function, vec4<u32>>) {
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let first = i32(group.x * THREADS * VECTORS_PER_THREAD + thread);
-    var vectors: array<Vector, VECTORS_PER_THREAD>;
-    #unroll
-    for (var i = 0; i < VECTORS_PER_THREAD; i++) {
-        vectors[i] = read_vector(first + i * THREADS);
-    }
     var tally = vec4<u32>();
-    #unroll
-    for (var i = 0; i < VECTORS_PER_THREAD; i++) {
-        judge(vectors[i], &tally);
+    for (var round = 0; round < ROUNDS; round++) {
+        let first = (i32(group.x) * ROUNDS + round) * ROUND * THREADS + i32(thread);
+        var vectors: array<Vector, ROUND>;
+        #unroll
+        for (var i = 0; i < ROUND; i++) {
+            vectors[i] = read_vector(first + i * THREADS);
+        }
+        #unroll
+        for (var i = 0; i < ROUND; i++) {
+            judge(vectors[i], &tally);
+        }
     }
     if tally.w != 0 {
         for (var kind = 0; kind < NOT_FIRST; kind++) {

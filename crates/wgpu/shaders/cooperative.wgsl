@@ -1,14 +1,13 @@
 // Cooperative matrices, and the workgroup memory that they are loaded from.
 //
-// Set by the host: T; MATRIX, a matrix's side, and MATRIX_TYPE; SUBGROUP, a subgroup's size; HALF_INPUTS, whether terms
-// are f16 rather than f32; TERM_QUADS and SUM_QUADS, the sizes of the two arrays; and CELLS_ARE_QUADS,
-// which lets those hold vectors. Metal loads matrices only from arrays of scalars.
+// Set by the host: T; MATRIX, a matrix's side, and MATRIX_TYPE; SUBGROUP, a subgroup's size; HALF_TERMS,
+// whether terms are f16 rather than f32; and TERM_QUADS and SUM_QUADS, the sizes of the two arrays.
 enable wgpu_cooperative_matrix;
 // Matrices need only their subgroup to agree, which the uniformity analysis cannot see.
 diagnostic(off, derivative_uniformity);
 #include "reals.wgsl"
 
-#if HALF_INPUTS
+#if HALF_TERMS
 enable f16;
 alias Term = f16;
 #else
@@ -19,25 +18,8 @@ alias Left = MATRIX_TYPE<Term, A>;
 alias Right = MATRIX_TYPE<Term, B>;
 alias Sums = MATRIX_TYPE<f32, C>;
 
-// Both arrays are indexed in quads, and so are the pitches of what lies in them.
-#if CELLS_ARE_QUADS
-const CELLS = 1;
-var<workgroup> terms: array<vec4<Term>, TERM_QUADS>;
-var<workgroup> sums: array<vec4<f32>, SUM_QUADS>;
-
-fn set_terms(quad: i32, values: vec4<Term>) {
-    terms[quad] = values;
-}
-
-fn set_sums(quad: i32, values: vec4<f32>) {
-    sums[quad] = values;
-}
-
-fn get_sums(quad: i32) -> vec4<f32> {
-    return sums[quad];
-}
-#else
-const CELLS = 4;
+// Both arrays are indexed in quads, and so are the pitches of what lies in them. They hold scalars,
+// because Metal loads matrices from nothing else.
 var<workgroup> terms: array<Term, TERM_QUADS * 4>;
 var<workgroup> sums: array<f32, SUM_QUADS * 4>;
 
@@ -58,7 +40,6 @@ fn set_sums(quad: i32, values: vec4<f32>) {
 fn get_sums(quad: i32) -> vec4<f32> {
     return vec4(sums[quad * 4], sums[quad * 4 + 1], sums[quad * 4 + 2], sums[quad * 4 + 3]);
 }
-#endif
 
 // Quads in one line of a matrix, and the padding that spreads lines over the banks.
 const MATRIX_QUADS = MATRIX / 4;
@@ -66,61 +47,62 @@ const PADDING = 2;
 
 fn load_left(quad: i32, pitch: i32, by_rows: bool) -> Left {
     if by_rows {
-        return coopLoadT<Left>(&terms[quad * CELLS], u32(pitch * CELLS));
+        return coopLoadT<Left>(&terms[quad * 4], u32(pitch * 4));
     }
-    return coopLoad<Left>(&terms[quad * CELLS], u32(pitch * CELLS));
+    return coopLoad<Left>(&terms[quad * 4], u32(pitch * 4));
 }
 
 fn load_right(quad: i32, pitch: i32, by_rows: bool) -> Right {
     if by_rows {
-        return coopLoadT<Right>(&terms[quad * CELLS], u32(pitch * CELLS));
+        return coopLoadT<Right>(&terms[quad * 4], u32(pitch * 4));
     }
-    return coopLoad<Right>(&terms[quad * CELLS], u32(pitch * CELLS));
+    return coopLoad<Right>(&terms[quad * 4], u32(pitch * 4));
 }
 
 // A matrix's elements cannot be indexed, so a subgroup reaches them through its own part of `sums`.
 fn load_sums(quad: i32, pitch: i32) -> Sums {
-    return coopLoadT<Sums>(&sums[quad * CELLS], u32(pitch * CELLS));
+    return coopLoadT<Sums>(&sums[quad * 4], u32(pitch * 4));
 }
 
 fn store_sums(matrix: Sums, quad: i32, pitch: i32) {
     // naga's SPIR-V writer needs these computed before the statement.
-    let first = &sums[quad * CELLS];
-    let stride = u32(pitch * CELLS);
+    let first = &sums[quad * 4];
+    let stride = u32(pitch * 4);
     coopStoreT(matrix, first, stride);
 }
 
-// Eight neighbours of an input, on their way to `terms`.
-alias Octet = array<vec4<Term>, 2>;
+// Inputs travel to `terms` as vectors of 16 bytes.
+const VECTOR = select(8, 4, T == F32);
 
-// The first `count` elements from an aligned index, and zeros for the rest.
-fn read_octet(input: i32, first: i32, count: i32) -> Octet {
-    #if HALF_INPUTS
-    if count >= 8 {
-        return input_vector(input, first >> 3).quads;
-    }
-    if count <= 0 {
-        return Octet();
-    }
-    let quads = input_vector(input, first >> 3).quads;
-    let positions = vec4(0, 1, 2, 3);
-    return Octet(select(vec4(), quads[0], positions < vec4(count)), select(vec4(), quads[1], positions < vec4(count - 4)));
+// A box of an input: `lines` runs of `length` elements. Its corner and stride count vectors.
+struct Box { corner: u32, stride: u32, lines: i32, length: i32 }
+
+fn box_at(corner: i32, stride: i32, lines: i32, length: i32) -> Box {
+    return Box(u32(corner) / VECTOR, u32(stride) / VECTOR, lines, length);
+}
+
+// Vector `index` of a panel that is `width` elements wide. Outside the box it holds anything.
+fn read_from_box(input: i32, box: Box, index: u32, width: u32) -> vec4<u32> {
+    return input_vector(input, box.corner + index / (width / VECTOR) * box.stride + index % (width / VECTOR));
+}
+
+// The same vector, with zeros outside the box.
+fn clipped(box: Box, index: u32, width: u32, vector: vec4<u32>) -> vec4<u32> {
+    let inside = select(0, clamp(box.length - i32(index * VECTOR % width), 0, VECTOR), i32(index * VECTOR / width) < box.lines);
+    return vector & byte_mask(0, inside * size_of(T));
+}
+
+fn write_to_panel(panel: i32, index: u32, width: u32, vector: vec4<u32>) {
+    let quad = panel + i32(index / (width / VECTOR) * (width / 4 + PADDING) + index % (width / VECTOR) * (VECTOR / 4));
+    #if HALF_TERMS
+    set_terms(quad, bitcast<vec4<f16>>(vector.xy));
+    set_terms(quad + 1, bitcast<vec4<f16>>(vector.zw));
     #else
-    return Octet(read_four(input, first, 1, count), read_four(input, first + 4, 1, count - 4));
+    if T == F32 {
+        set_terms(quad, bitcast<vec4<f32>>(vector));
+    } else {
+        set_terms(quad, bitcast<vec4<f32>>((vector.xxyy << vec4(16, 0, 16, 0)) & vec4(0xffff0000)));
+        set_terms(quad + 1, bitcast<vec4<f32>>((vector.zzww << vec4(16, 0, 16, 0)) & vec4(0xffff0000)));
+    }
     #endif
-}
-
-// A box of an input: `lines` runs of `length` elements, `stride` apart.
-struct Box { corner: i32, stride: i32, lines: i32, length: i32 }
-
-// Octet `index` of a panel that is `width` octets wide.
-fn read_from_box(input: i32, box: Box, index: i32, width: i32) -> Octet {
-    let at = vec2(i32(u32(index) / u32(width)), i32(u32(index) % u32(width)) * 8);
-    return read_octet(input, box.corner + at.x * box.stride + at.y, select(0, box.length - at.y, at.x < box.lines));
-}
-
-fn write_to_panel(panel: i32, index: i32, width: i32, octet: Octet) {
-    let quad = panel + i32(u32(index) / u32(width)) * (width * 2 + PADDING) + i32(u32(index) % u32(width)) * 2;
-    set_terms(quad, octet[0]);
-    set_terms(quad + 1, octet[1]);
 }

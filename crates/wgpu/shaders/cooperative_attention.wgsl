@@ -5,17 +5,17 @@
 // Every choice is made row by row, so a row's bits do not depend on its neighbours.
 //
 // Set by the host: what cooperative.wgsl needs; KEYS; DEPTHS, VALUE_DEPTHS and KEY_MATRICES, in matrices;
-// K_OCTETS and V_OCTETS, a thread's share of each panel; and LANE_QUADS, a lane's share of a row's keys.
+// K_VECTORS and V_VECTORS, a thread's share of each panel; and LANE_QUADS, a lane's share of a row's keys.
 #include "cooperative.wgsl"
 #include "heads.wgsl"
 
 const QUERIES = THREADS / SUBGROUP * MATRIX;
 const ROW_LANES = SUBGROUP / MATRIX;
 
-const K_WIDTH = DEPTHS * MATRIX / 8;
-const V_WIDTH = VALUE_DEPTHS * MATRIX / 8;
-const K_PITCH = K_WIDTH * 2 + PADDING;
-const V_PITCH = V_WIDTH * 2 + PADDING;
+const K_WIDTH = DEPTHS * MATRIX;
+const V_WIDTH = VALUE_DEPTHS * MATRIX;
+const K_PITCH = K_WIDTH / 4 + PADDING;
+const V_PITCH = V_WIDTH / 4 + PADDING;
 const V_PANEL = KEYS * K_PITCH;
 const WEIGHTS = V_PANEL + KEYS * V_PITCH;
 const WEIGHT_PITCH = KEYS / 4 + PADDING;
@@ -32,35 +32,49 @@ const CARRIED_SUMS = 1 + ROW_LANES;
 // A lane's row: which query it is, and where it and the subgroup's first row lie in the two arrays.
 struct Lane { item: vec3<i32>, query: i32, part: i32, scores: vec2<i32>, weights: vec2<i32> }
 
-struct Shares { k: array<Octet, K_OCTETS>, v: array<Octet, V_OCTETS> }
+// The open keys and values, from some key on.
+struct Boxes { k: Box, v: Box }
+struct Shares { k: array<vec4<u32>, K_VECTORS>, v: array<vec4<u32>, V_VECTORS> }
 
-fn read_shares(thread: i32, item: vec3<i32>, first_key: i32, open_keys: i32) -> Shares {
-    let keys = min(open_keys - first_key, KEYS);
-    let k = Box(index_in(p.k, item, first_key, 0), p.k.row_stride, keys, p.depth);
-    let v = Box(index_in(p.v, item, first_key, 0), p.v.row_stride, keys, p.value_depth);
+fn one_block_on(box: Box) -> Box {
+    return Box(box.corner + KEYS * box.stride, box.stride, box.lines - KEYS, box.length);
+}
+
+fn read_shares(thread: u32, boxes: Boxes) -> Shares {
     var shares: Shares;
     #unroll
-    for (var i = 0; i < K_OCTETS; i++) {
-        shares.k[i] = read_from_box(KEY, k, thread + i * THREADS, K_WIDTH);
+    for (var i = 0; i < K_VECTORS; i++) {
+        shares.k[i] = read_from_box(KEY, boxes.k, thread + u32(i) * THREADS, K_WIDTH);
     }
     #unroll
-    for (var i = 0; i < V_OCTETS; i++) {
-        shares.v[i] = read_from_box(VALUE, v, thread + i * THREADS, V_WIDTH);
+    for (var i = 0; i < V_VECTORS; i++) {
+        shares.v[i] = read_from_box(VALUE, boxes.v, thread + u32(i) * THREADS, V_WIDTH);
     }
     return shares;
 }
 
-fn write_shares(thread: i32, shares: Shares) {
-    #unroll
-    for (var i = 0; i < K_OCTETS; i++) {
-        if thread + i * THREADS < KEYS * K_WIDTH {
-            write_to_panel(0, thread + i * THREADS, K_WIDTH, shares.k[i]);
+fn write_shares(thread: u32, boxes: Boxes, read: Shares) {
+    var shares = read;
+    if boxes.k.lines < KEYS || p.depth < K_WIDTH {
+        #unroll
+        for (var i = 0; i < K_VECTORS; i++) {
+            shares.k[i] = clipped(boxes.k, thread + u32(i) * THREADS, K_WIDTH, shares.k[i]);
+        }
+        #unroll
+        for (var i = 0; i < V_VECTORS; i++) {
+            shares.v[i] = clipped(boxes.v, thread + u32(i) * THREADS, V_WIDTH, shares.v[i]);
         }
     }
     #unroll
-    for (var i = 0; i < V_OCTETS; i++) {
-        if thread + i * THREADS < KEYS * V_WIDTH {
-            write_to_panel(V_PANEL, thread + i * THREADS, V_WIDTH, shares.v[i]);
+    for (var i = 0; i < K_VECTORS; i++) {
+        if (i + 1) * THREADS * VECTOR <= KEYS * K_WIDTH || (thread + u32(i) * THREADS) * VECTOR < KEYS * K_WIDTH {
+            write_to_panel(0, thread + u32(i) * THREADS, K_WIDTH, shares.k[i]);
+        }
+    }
+    #unroll
+    for (var i = 0; i < V_VECTORS; i++) {
+        if (i + 1) * THREADS * VECTOR <= KEYS * V_WIDTH || (thread + u32(i) * THREADS) * VECTOR < KEYS * V_WIDTH {
+            write_to_panel(V_PANEL, thread + u32(i) * THREADS, V_WIDTH, shares.v[i]);
         }
     }
 }
@@ -168,7 +182,7 @@ fn main(
     @builtin(subgroup_id) subgroup: u32,
     @builtin(subgroup_invocation_id) lane_id: u32,
 ) {
-    let thread = i32(subgroup * SUBGROUP + lane_id);
+    let thread = subgroup * SUBGROUP + lane_id;
     let query_tiles = (p.queries + QUERIES - 1) / QUERIES;
     var rest = i32(group.x);
     // The last queries come first, as under a causal mask they take longest.
@@ -195,11 +209,16 @@ fn main(
     }
 
     let open_keys = keys_open_before(first_query + QUERIES);
-    var next = read_shares(thread, item, 0, open_keys);
+    var boxes = Boxes(
+        box_at(index_in(p.k, item, 0, 0), p.k.row_stride, open_keys, p.depth),
+        box_at(index_in(p.v, item, 0, 0), p.v.row_stride, open_keys, p.value_depth),
+    );
+    var next = read_shares(thread, boxes);
     for (var first_key = 0; first_key < open_keys; first_key += KEYS) {
         workgroupBarrier();
-        write_shares(thread, next);
-        next = read_shares(thread, item, first_key + KEYS, open_keys);
+        write_shares(thread, boxes, next);
+        boxes = Boxes(one_block_on(boxes.k), one_block_on(boxes.v));
+        next = read_shares(thread, boxes);
         workgroupBarrier();
         #unroll
         for (var keys = 0; keys < KEY_MATRICES; keys++) {
@@ -243,5 +262,5 @@ fn main(
             carry[state_of(lane)] = bitcast<u32>(softmax.reference);
         }
     }
-    leave_mark(u32(thread));
+    leave_mark(thread);
 }

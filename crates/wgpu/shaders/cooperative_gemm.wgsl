@@ -1,17 +1,17 @@
 // Matmul on cooperative matrices. Each subgroup sums ROWS × COLUMNS matrices of the group's tile. While
 // one page of panels is multiplied, the next step's terms are read into registers.
 //
-// Set by the host: what cooperative.wgsl needs; TILE_M, TILE_N, STEP, PAGES; ROWS, COLUMNS and DEPTHS,
-// in matrices; A_OCTETS and B_OCTETS, a thread's share of each panel; and A_ACROSS and B_ACROSS, whether
+// Set by the host: what cooperative.wgsl needs; TILE_M, TILE_N, STEP, PAGES; ROWS, COLUMNS, their
+// product MATRICES, and DEPTHS; A_VECTORS and B_VECTORS, a thread's share of each panel; and A_ACROSS and B_ACROSS, whether
 // K is the dim without unit stride.
 #include "cooperative.wgsl"
 #include "product.wgsl"
 
-// Panels lie as their operands do. Their widths count octets.
-const A_WIDTH = select(STEP, TILE_M, A_ACROSS) / 8;
-const B_WIDTH = select(STEP, TILE_N, B_ACROSS) / 8;
-const A_PITCH = A_WIDTH * 2 + PADDING;
-const B_PITCH = B_WIDTH * 2 + PADDING;
+// Panels lie as their operands do.
+const A_WIDTH = select(STEP, TILE_M, A_ACROSS);
+const B_WIDTH = select(STEP, TILE_N, B_ACROSS);
+const A_PITCH = A_WIDTH / 4 + PADDING;
+const B_PITCH = B_WIDTH / 4 + PADDING;
 const A_QUADS = select(TILE_M, STEP, A_ACROSS) * A_PITCH;
 const PAGE_QUADS = A_QUADS + select(TILE_N, STEP, B_ACROSS) * B_PITCH;
 const_assert PAGES * PAGE_QUADS <= TERM_QUADS;
@@ -19,38 +19,57 @@ const_assert PAGES * PAGE_QUADS <= TERM_QUADS;
 // Tiles go down a band of this many before they move right, to share their operands in the cache.
 const BAND = 8;
 
-struct Shares { a: array<Octet, A_OCTETS>, b: array<Octet, B_OCTETS> }
+// The tile's lines of each factor, from some term on.
+struct Boxes { a: Box, b: Box }
+struct Shares { a: array<vec4<u32>, A_VECTORS>, b: array<vec4<u32>, B_VECTORS> }
 
-fn box_of(corner: i32, line_stride: i32, term_stride: i32, lines: i32, k: i32, across: bool) -> Box {
+fn box_of(corner: i32, line_stride: i32, term_stride: i32, lines: i32, across: bool) -> Box {
     if across {
-        return Box(corner + k * term_stride, term_stride, p.k - k, lines);
+        return box_at(corner, term_stride, p.k, lines);
     }
-    return Box(corner + k, line_stride, lines, p.k - k);
+    return box_at(corner, line_stride, lines, p.k);
 }
 
-fn read_shares(thread: i32, item: vec3<i32>, tile: vec2<i32>, k: i32) -> Shares {
-    let a = box_of(index_in(p.a, item, tile.x, 0), p.a.row_stride, p.a.column_stride, p.m - tile.x, k, A_ACROSS);
-    let b = box_of(index_in(p.b, item, 0, tile.y), p.b.column_stride, p.b.row_stride, p.n - tile.y, k, B_ACROSS);
+fn one_step_on(box: Box, across: bool) -> Box {
+    if across {
+        return Box(box.corner + STEP * box.stride, box.stride, box.lines - STEP, box.length);
+    }
+    return Box(box.corner + STEP / VECTOR, box.stride, box.lines, box.length - STEP);
+}
+
+fn read_shares(thread: u32, boxes: Boxes) -> Shares {
     var shares: Shares;
     #unroll
-    for (var i = 0; i < A_OCTETS; i++) {
-        shares.a[i] = read_from_box(LEFT, a, thread + i * THREADS, A_WIDTH);
+    for (var i = 0; i < A_VECTORS; i++) {
+        shares.a[i] = read_from_box(LEFT, boxes.a, thread + u32(i) * THREADS, A_WIDTH);
     }
     #unroll
-    for (var i = 0; i < B_OCTETS; i++) {
-        shares.b[i] = read_from_box(RIGHT, b, thread + i * THREADS, B_WIDTH);
+    for (var i = 0; i < B_VECTORS; i++) {
+        shares.b[i] = read_from_box(RIGHT, boxes.b, thread + u32(i) * THREADS, B_WIDTH);
     }
     return shares;
 }
 
-fn write_shares(thread: i32, page: i32, shares: Shares) {
-    #unroll
-    for (var i = 0; i < A_OCTETS; i++) {
-        write_to_panel(page, thread + i * THREADS, A_WIDTH, shares.a[i]);
+// What lies past M or N reaches only results that are never written, so only the end of K is clipped.
+fn write_shares(thread: u32, page: i32, boxes: Boxes, read: Shares) {
+    var shares = read;
+    if select(boxes.a.length, boxes.a.lines, A_ACROSS) < STEP {
+        #unroll
+        for (var i = 0; i < A_VECTORS; i++) {
+            shares.a[i] = clipped(boxes.a, thread + u32(i) * THREADS, A_WIDTH, shares.a[i]);
+        }
+        #unroll
+        for (var i = 0; i < B_VECTORS; i++) {
+            shares.b[i] = clipped(boxes.b, thread + u32(i) * THREADS, B_WIDTH, shares.b[i]);
+        }
     }
     #unroll
-    for (var i = 0; i < B_OCTETS; i++) {
-        write_to_panel(page + A_QUADS, thread + i * THREADS, B_WIDTH, shares.b[i]);
+    for (var i = 0; i < A_VECTORS; i++) {
+        write_to_panel(page, thread + u32(i) * THREADS, A_WIDTH, shares.a[i]);
+    }
+    #unroll
+    for (var i = 0; i < B_VECTORS; i++) {
+        write_to_panel(page + A_QUADS, thread + u32(i) * THREADS, B_WIDTH, shares.b[i]);
     }
 }
 
@@ -59,16 +78,17 @@ fn quad_in_panel(line: i32, k: i32, pitch: i32, across: bool) -> i32 {
     return select(line * pitch + k / 4, k * pitch + line / 4, across);
 }
 
-// One of a subgroup's matrices: where it lies in the result, and the subgroup's own part of `sums`.
+// A subgroup's matrices, row by row: where the first lies in the result, and its own part of `sums`.
 struct Place { item: vec3<i32>, corner: vec2<i32>, own_sums: i32, lane: i32 }
 
-fn quad_of(place: Place, quad: i32) -> Quad {
-    return quad_at(place.item, place.corner.x + quad / MATRIX_QUADS, place.corner.y + quad % MATRIX_QUADS * 4);
+fn quad_of(place: Place, matrix: i32, quad: i32) -> Quad {
+    let corner = place.corner + vec2(matrix / COLUMNS, matrix % COLUMNS) * MATRIX;
+    return quad_at(place.item, corner.x + quad / MATRIX_QUADS, corner.y + quad % MATRIX_QUADS * 4);
 }
 
-fn start_matrix(place: Place) -> Sums {
+fn start_matrix(place: Place, matrix: i32) -> Sums {
     for (var quad = place.lane; quad < MATRIX * MATRIX_QUADS; quad += SUBGROUP) {
-        set_sums(place.own_sums + quad, start_totals(quad_of(place, quad)));
+        set_sums(place.own_sums + quad, start_totals(quad_of(place, matrix, quad)));
     }
     subgroupBarrier();
     let started = load_sums(place.own_sums, MATRIX_QUADS);
@@ -76,11 +96,10 @@ fn start_matrix(place: Place) -> Sums {
     return started;
 }
 
-fn end_matrix(place: Place, totals: Sums) {
-    store_sums(totals, place.own_sums, MATRIX_QUADS);
+fn end_stored_matrix(place: Place, matrix: i32) {
     subgroupBarrier();
     for (var quad = place.lane; quad < MATRIX * MATRIX_QUADS; quad += SUBGROUP) {
-        end_totals(quad_of(place, quad), get_sums(place.own_sums + quad));
+        end_totals(quad_of(place, matrix, quad), get_sums(place.own_sums + quad));
     }
     subgroupBarrier();
 }
@@ -91,7 +110,7 @@ fn main(
     @builtin(subgroup_id) subgroup: u32,
     @builtin(subgroup_invocation_id) lane: u32,
 ) {
-    let thread = i32(subgroup * SUBGROUP + lane);
+    let thread = subgroup * SUBGROUP + lane;
     let tiles = vec2(tiles_of(p.m, TILE_M), tiles_of(p.n, TILE_N));
     var rest = i32(group.x);
     var band = split(&rest, tiles.x * tiles.y);
@@ -101,23 +120,29 @@ fn main(
     let item = item_at(rest, p.batch);
     const ACROSS_TILE = TILE_N / (COLUMNS * MATRIX);
     let own = vec2(i32(subgroup / ACROSS_TILE) * ROWS, i32(subgroup % ACROSS_TILE) * COLUMNS) * MATRIX;
-    let own_sums = i32(subgroup) * MATRIX * MATRIX_QUADS;
+    let place = Place(item, tile + own, i32(subgroup) * MATRIX * MATRIX_QUADS, i32(lane));
 
-    var totals: array<array<Sums, COLUMNS>, ROWS>;
-    if p.ends.resumes != 0 {
+    // The two ends loop over the matrices, to keep the code small, but index them only by constants.
+    var totals: array<Sums, MATRICES>;
+    for (var matrix = 0; matrix < MATRICES * p.ends.resumes; matrix++) {
+        let started = start_matrix(place, matrix);
         #unroll
-        for (var row = 0; row < ROWS; row++) {
-            #unroll
-            for (var column = 0; column < COLUMNS; column++) {
-                totals[row][column] = start_matrix(Place(item, tile + own + vec2(row, column) * MATRIX, own_sums, i32(lane)));
+        for (var i = 0; i < MATRICES; i++) {
+            if i == matrix {
+                totals[i] = started;
             }
         }
     }
 
-    write_shares(thread, 0, read_shares(thread, item, tile, 0));
+    var boxes = Boxes(
+        box_of(index_in(p.a, item, tile.x, 0), p.a.row_stride, p.a.column_stride, p.m - tile.x, A_ACROSS),
+        box_of(index_in(p.b, item, 0, tile.y), p.b.column_stride, p.b.row_stride, p.n - tile.y, B_ACROSS),
+    );
+    write_shares(thread, 0, boxes, read_shares(thread, boxes));
     var page = 0;
     for (var k = 0; k < p.k; k += STEP) {
-        let next = read_shares(thread, item, tile, k + STEP);
+        boxes = Boxes(one_step_on(boxes.a, A_ACROSS), one_step_on(boxes.b, B_ACROSS));
+        let next = read_shares(thread, boxes);
         workgroupBarrier();
         #unroll
         for (var depth = 0; depth < DEPTHS; depth++) {
@@ -133,7 +158,7 @@ fn main(
                 let right = load_right(page + A_QUADS + quad, B_PITCH, B_ACROSS);
                 #unroll
                 for (var row = 0; row < ROWS; row++) {
-                    totals[row][column] = coopMultiplyAdd(left[row], right, totals[row][column]);
+                    totals[row * COLUMNS + column] = coopMultiplyAdd(left[row], right, totals[row * COLUMNS + column]);
                 }
             }
         }
@@ -141,15 +166,17 @@ fn main(
             workgroupBarrier();
         }
         page = (PAGES - 1) * PAGE_QUADS - page;
-        write_shares(thread, page, next);
+        write_shares(thread, page, boxes, next);
     }
 
-    #unroll
-    for (var row = 0; row < ROWS; row++) {
+    for (var matrix = 0; matrix < MATRICES; matrix++) {
         #unroll
-        for (var column = 0; column < COLUMNS; column++) {
-            end_matrix(Place(item, tile + own + vec2(row, column) * MATRIX, own_sums, i32(lane)), totals[row][column]);
+        for (var i = 0; i < MATRICES; i++) {
+            if i == matrix {
+                store_sums(totals[i], place.own_sums, MATRIX_QUADS);
+            }
         }
+        end_stored_matrix(place, matrix);
     }
-    leave_mark(u32(thread));
+    leave_mark(thread);
 }

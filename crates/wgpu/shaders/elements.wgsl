@@ -56,7 +56,6 @@ fn with_element(vector: vec4<u32>, dtype: i32, index: i32, bits: Wide) -> vec4<u
     return select(with_low, vec4(bits.y), vec4(0, 1, 2, 3) == vec4(select(-1, word + 1, size_of(dtype) == 8)));
 }
 
-#if !HALF_INPUTS
 fn read_element(input: i32, dtype: i32, index: i32) -> Wide {
     let word = word_of(dtype, index);
     if size_of(dtype) == 8 {
@@ -64,7 +63,6 @@ fn read_element(input: i32, dtype: i32, index: i32) -> Wide {
     }
     return Wide(extractBits(input_word(input, word), shift_of(dtype, index), bits_in(dtype)), 0);
 }
-#endif
 
 // Another thread may be writing the rest of the word, so a narrow element is cleared and then set.
 fn write_element(dtype: i32, index: i32, bits: Wide) {

@@ -2,7 +2,7 @@
 //
 // Set by the host: IN, OUT, SOURCE, EDGE, RANK, VECTOR, VECTORS_PER_THREAD, THREADS, and SPANS_ROWS: the
 // output is dense and a vector runs on into the next row. The walk then counts elements; otherwise it
-// counts vectors, and a row's last one may be short.
+// counts vectors, and a row's last one may be short. SHORT_ROWS says that each row is one step.
 #include "elements.wgsl"
 #include "random.wgsl"
 
@@ -74,7 +74,9 @@ struct Place {
 fn locate(step: i32) -> Place {
     var rest = step;
     var place = Place(step, p.out_first, p.in_first, p.value.zw, true);
-    if RANK > 1 {
+    if SHORT_ROWS {
+        place.column = 0;
+    } else if RANK > 1 {
         place.column = split(&rest, p.dims[LAST].extent);
     }
     place.column *= select(VECTOR, 1, SPANS_ROWS);
@@ -103,25 +105,29 @@ fn read_run(place: Place, start: i32, end: i32, vector: vec4<u32>) -> vec4<u32> 
     if EDGE == CONSTANT_EDGE {
         inside = clamp(vec2(0, dim.length) - (column + dim.shift), vec2(start), vec2(end));
     }
-    if !place.has_row {
+    // Ahead of every branch, so that a thread's vectors can share it.
+    let mask = byte_mask(inside.x * size_of(OUT), inside.y * size_of(OUT));
+    if !place.has_row || inside.x >= inside.y {
         return vector;
     }
-    if IN == OUT && inside.y - inside.x == VECTOR && dim.in_stride == 1 {
-        let source = source_of(dim, column);
-        if u32(place.row + source) % VECTOR == 0 && source_of(dim, column + VECTOR - 1) == source + VECTOR - 1 {
-            return input0[u32(place.row + source) / VECTOR];
+    let source = source_of(dim, column + inside.x) - inside.x;
+    if IN == OUT && dim.in_stride == 1 && source_of(dim, column + inside.y - 1) == source + inside.y - 1 {
+        let first = (place.row + source) * size_of(IN);
+        if (first & 15) == 0 {
+            return (input0[first >> 4] & mask) | (vector & ~mask);
         }
+        return (input_bytes(0, first) & mask) | (vector & ~mask);
     }
     let wanted = (1u << u32(inside.y)) - (1u << u32(inside.x));
     var read = vector;
     // Quarters that hold no wanted element are skipped whole.
     #unroll
     for (var quarter = 0; quarter < 4; quarter++) {
-        if quarter * 4 < VECTOR && extractBits(wanted, quarter * 4, 4) != 0 {
+        if quarter * 4 < VECTOR && extractBits(wanted, u32(quarter * 4), 4) != 0 {
             #unroll
             for (var i = 0; i < 4; i++) {
-                const at = quarter * 4 + i;
-                if at < VECTOR && extractBits(wanted, at, 1) != 0 {
+                let at = quarter * 4 + i;
+                if at < VECTOR && extractBits(wanted, u32(at), 1) != 0 {
                     let bits = read_element(0, IN, place.row + source_of(dim, column + at) * dim.in_stride);
                     read = with_element(read, OUT, at, convert(IN, OUT, bits));
                 }
@@ -165,16 +171,14 @@ fn with_run(vector: Vector, place: Place) -> Vector {
 }
 
 fn read_vector(step: i32) -> Vector {
-    if step >= p.steps {
-        return Vector();
-    }
-    let place = locate(step);
+    let place = locate(min(step, p.steps - 1));
     var vector = with_run(Vector(p.value, place.out, 0), place);
     #if SPANS_ROWS
     while vector.count < VECTOR && step + vector.count < p.steps {
         vector = with_run(vector, locate(step + vector.count));
     }
     #endif
+    vector.count = select(0, vector.count, step < p.steps);
     return vector;
 }
 

@@ -48,9 +48,18 @@ fn factor(round: i32, strand: i32, i: i32) -> Columns {
 }
 
 fn share_chunk(task: Task, thread: i32) {
-    for (var k = thread; k < CHUNK; k += THREADS) {
-        let count = select(0, min(p.n - task.column, COLUMNS), k < task.terms);
-        let four = read_four(RIGHT, index_in(p.b, task.item, task.chunk * CHUNK + k, task.column), p.b.column_stride, count);
+    var fours: array<vec4<f32>, 4>;
+    const_assert CHUNK == 4 * THREADS;
+    #unroll
+    for (var i = 0; i < 4; i++) {
+        let k = task.chunk * CHUNK + min(thread + i * THREADS, task.terms - 1);
+        let count = clamp(p.n - task.column, 1, COLUMNS);
+        fours[i] = read_four(RIGHT, index_in(p.b, task.item, k, task.column), p.b.column_stride, count);
+    }
+    #unroll
+    for (var i = 0; i < 4; i++) {
+        let k = thread + i * THREADS;
+        let four = select(vec4(), fours[i], k < task.terms);
         common_values[k / ROUND * ROUND + k % VECTOR * STRANDS + k % ROUND / VECTOR] = as_columns(four);
     }
     workgroupBarrier();

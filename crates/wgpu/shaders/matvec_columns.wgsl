@@ -28,7 +28,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let own_rows = thread % 32 + vec4(0, 32, 64, 96);
     let rows = index_in(p.a, task.item, 0, task.chunk * CHUNK) + min(task.row + own_rows, vec4(p.m - 1)) * p.a.row_stride;
     var fours: array<Columns, 4>;
-    for (var strand = 0; strand < 4; strand++) {
+    for (var strand = 0; strand < 4 && task.row + own_rows.x < p.m; strand++) {
         let sums = sum_strand(task, rows, thread / 32 * 4 + strand);
         fours = array(fours[0] + sums[0], fours[1] + sums[1], fours[2] + sums[2], fours[3] + sums[3]);
     }

@@ -1,54 +1,66 @@
 // A matrix whose rows lie in runs, times a few columns. A thread is one strand of four rows.
 //
-// Set by the host: what matvec.wgsl needs, and ALIGNED, whether every row starts on a vector.
+// Set by the host: what matvec.wgsl needs; ALIGNED, whether every row starts on a vector; and
+// EARLY_ROUNDS, those that are read while the group waits for its chunk of the columns.
 #include "matvec.wgsl"
 
-fn add_turn(sum: Columns, first: i32, round: i32, strand: i32, left: i32) -> Columns {
-    var added = sum;
-    if ALIGNED && left >= VECTOR {
-        let vector = input0[u32(first) / VECTOR];
-        #unroll
-        for (var i = 0; i < VECTOR; i++) {
-            added = fma(Columns(real_in(vector[i * 4 / VECTOR], i)), factor(round, strand, i), added);
-        }
-        return added;
-    }
+alias Turns = array<vec4<u32>, 4>;
+
+// `rows` holds the strand's first term in each row.
+fn read_round(rows: vec4<i32>, round: i32) -> Turns {
+    var turns: Turns;
     #unroll
-    for (var i = 0; i < VECTOR; i++) {
-        if i < left {
-            added = fma(Columns(read_real(LEFT, first + i)), factor(round, strand, i), added);
-        }
+    for (var row = 0; row < 4; row++) {
+        #if ALIGNED
+        turns[row] = input_vector(LEFT, u32(rows[row]) / VECTOR + u32(round * STRANDS));
+        #else
+        turns[row] = input_bytes(LEFT, (rows[row] + round * ROUND) * size_of(T));
+        #endif
     }
-    return added;
+    return turns;
 }
 
-fn add_round(sums: array<Columns, 4>, rows: vec4<i32>, round: i32, strand: i32, left: i32) -> array<Columns, 4> {
-    let firsts = rows + round * ROUND + strand * VECTOR;
-    return array(
-        add_turn(sums[0], firsts.x, round, strand, left),
-        add_turn(sums[1], firsts.y, round, strand, left),
-        add_turn(sums[2], firsts.z, round, strand, left),
-        add_turn(sums[3], firsts.w, round, strand, left),
-    );
+// Adds the first `left` terms of each turn.
+fn add_round(sums: ptr<function, array<Columns, 4>>, turns: Turns, round: i32, strand: i32, left: i32) {
+    #unroll
+    for (var i = 0; i < VECTOR; i++) {
+        #unroll
+        for (var row = 0; row < 4; row++) {
+            let term = select(0.0, real_in(turns[row][i * 4 / VECTOR], i), i < left);
+            (*sums)[row] = fma(Columns(term), factor(round, strand, i), (*sums)[row]);
+        }
+    }
 }
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) local: u32) {
     let thread = i32(local);
     let task = task_of(group.x, true);
-    share_chunk(task, thread);
     let strand = thread % STRANDS;
     let own_rows = thread / STRANDS * 4 + vec4(0, 1, 2, 3);
-    let rows = index_in(p.a, task.item, 0, 0) + task.chunk * CHUNK + min(task.row + own_rows, vec4(p.m - 1)) * p.a.row_stride;
+    let first = index_in(p.a, task.item, 0, 0) + task.chunk * CHUNK + strand * VECTOR;
+    let rows = first + min(task.row + own_rows, vec4(p.m - 1)) * p.a.row_stride;
     var sums: array<Columns, 4>;
-    if task.terms == CHUNK {
+    let has_rows = task.row + own_rows.x < p.m;
+    var early: array<Turns, EARLY_ROUNDS>;
+    if has_rows && task.terms == CHUNK {
+        #unroll
+        for (var round = 0; round < EARLY_ROUNDS; round++) {
+            early[round] = read_round(rows, round);
+        }
+    }
+    share_chunk(task, thread);
+    if has_rows && task.terms == CHUNK {
         #unroll
         for (var round = 0; round < ROUNDS; round++) {
-            sums = add_round(sums, rows, round, strand, VECTOR);
+            add_round(&sums, early[round % EARLY_ROUNDS], round, strand, VECTOR);
+            if round + EARLY_ROUNDS < ROUNDS {
+                early[round % EARLY_ROUNDS] = read_round(rows, round + EARLY_ROUNDS);
+            }
         }
-    } else {
+    } else if has_rows {
         for (var round = 0; round * ROUND < task.terms; round++) {
-            sums = add_round(sums, rows, round, strand, task.terms - round * ROUND - strand * VECTOR);
+            add_round(&sums, read_round(rows, round), round, strand, task.terms - round * ROUND - strand * VECTOR);
         }
     }
 

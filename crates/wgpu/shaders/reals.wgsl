@@ -22,12 +22,6 @@ fn item_at(index: i32, batch: vec3<i32>) -> vec3<i32> {
     return vec3(rest, middle, inner);
 }
 
-#if HALF_INPUTS
-fn read_real(input: i32, index: i32) -> f32 {
-    let quads = input_vector(input, index >> 3).quads;
-    return f32(select(quads[0], quads[1], (index & 4) != 0)[index & 3]);
-}
-#else
 // Element `index` of those in `word`. bf16 widens to f32, so it keeps its range.
 fn real_in(word: u32, index: i32) -> f32 {
     if T == F16 {
@@ -40,7 +34,6 @@ fn real_in(word: u32, index: i32) -> f32 {
 fn read_real(input: i32, index: i32) -> f32 {
     return real_in(input_word(input, word_of(T, index)), index);
 }
-#endif
 
 // The first `count` of four elements, and zeros for the rest.
 fn read_four(input: i32, first: i32, stride: i32, count: i32) -> vec4<f32> {

@@ -8,7 +8,10 @@ use wgpu::{CooperativeScalarType, DeviceType, Features};
 use crate::dispatch::BINDING_ALIGNMENT;
 
 /// Indices in a binding are 31 bits wide. This leaves room for a tile's overhang.
-const LARGEST_BUFFER: u64 = (1 << 31) - (1 << 20);
+const LARGEST_BINDING: u64 = (1 << 31) - (1 << 20);
+/// No offset in a buffer needs more than 32 bits, whatever a driver keeps it in. Either half of a
+/// buffer fits a binding with room to spare.
+const LARGEST_BUFFER: u64 = (1 << 32) - (1 << 27);
 /// What the plain shaders use.
 const LEAST_WORKGROUP_BYTES: u32 = 27 << 10;
 const STORAGE_BINDINGS: u32 = 8;
@@ -29,7 +32,6 @@ pub(crate) struct Abilities {
     pub single_matrices: Option<u64>,
     pub subgroup: u64,
     pub workgroup_bytes: u64,
-    pub is_metal: bool,
 }
 
 pub(crate) struct Adapter {
@@ -98,7 +100,7 @@ impl Adapter {
         let own = self.raw.limits();
         let buffer = own.max_buffer_size.min(LARGEST_BUFFER);
         // A binding starts a little before its window and ends a little after.
-        let window = own.max_storage_buffer_binding_size.min(LARGEST_BUFFER) - 2 * BINDING_ALIGNMENT;
+        let window = own.max_storage_buffer_binding_size.min(LARGEST_BINDING) - 2 * BINDING_ALIGNMENT;
         // A slow device of each kind does this much in a fraction of a second, long before its system
         // would end the submission.
         let work = match self.info.device_type {
@@ -147,7 +149,6 @@ fn abilities(raw: &wgpu::Adapter, info: &wgpu::AdapterInfo, has_features: bool) 
         single_matrices: side(CooperativeScalarType::F32),
         subgroup: subgroup.unwrap_or(0),
         workgroup_bytes: raw.limits().max_compute_workgroup_storage_size.into(),
-        is_metal,
     }
 }
 

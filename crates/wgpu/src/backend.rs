@@ -242,6 +242,16 @@ impl Kernel for Bound<'_> {
 
     fn launch(&self, launch: &Launch, bindings: &Bindings<'_>, _: &Context<'_>) -> Result<()> {
         let (session, slots) = (self.gpu.session()?, Slots::of(launch, bindings)?);
-        self.recipe.dispatches(launch, &slots, &mut |dispatch| session.run(&dispatch, &slots))
+        self.recipe.dispatches(launch, &slots, &mut |dispatch| session.run(&dispatch, &slots))?;
+        let points = launch.piece.extents.iter().fold(1u64, |points, &extent| points.saturating_mul(extent));
+        session.end_launch(points / self.spec().points_per_work)
+    }
+}
+
+impl Drop for Bound<'_> {
+    /// The call is over, so its last dispatches start. If that fails, their marks will be missed.
+    fn drop(&mut self) {
+        let session = Arc::clone(&self.gpu.shared.session.lock().unwrap_or_else(PoisonError::into_inner));
+        session.guarded("submitting work", || session.flush(&mut session.order())).ok();
     }
 }

@@ -6,10 +6,12 @@
 
 mod adapter;
 mod backend;
+mod batch;
 mod dispatch;
 mod families;
 mod ledger;
 mod memory;
+mod pool;
 mod session;
 mod shader;
 mod transfer;

@@ -47,6 +47,7 @@ impl Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         self.held.fetch_sub(self.raw.size(), Ordering::Relaxed);
+        self.session.pool.keep(self.raw.clone());
     }
 }
 
@@ -100,15 +101,16 @@ impl Memory {
                 "{size} more bytes are needed on the GPU, which has {free} free; free some, or work in parts"
             );
             let usage = Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST;
-            let descriptor = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
-            session.guarded("allocating a buffer", || Ok(session.device.create_buffer(&descriptor)))
+            session.guarded("allocating a buffer", || Ok(session.pool.take(&session.device, size, usage)))
         };
         let raw = create().or_else(|refusal| {
             if refusal.kind() != ErrorKind::OutOfMemory {
                 return Err(refusal);
             }
+            session.pool.clear();
             // A dropped buffer's memory comes back only once the work queued on it has run.
-            session.guarded("waiting for freed memory", || session.wait(None)).and_then(|()| create())
+            let drain = || session.flush(&mut session.order()).and_then(|()| session.wait(None));
+            session.guarded("waiting for freed memory", drain).and_then(|()| create())
         })?;
         self.held.fetch_add(size, Ordering::Relaxed);
         let address =

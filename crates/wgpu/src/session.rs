@@ -5,31 +5,36 @@ use std::num::NonZero;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
 
 use truespan_core::plan::Window;
 use truespan_core::{Result, error};
 use wgpu::BufferUsages as Usage;
 
 use crate::adapter::Adapter;
-use crate::dispatch::{BINDING_ALIGNMENT, Bound, Dispatch, Slots, VECTOR_BYTES};
+use crate::batch::{Batch, Step, UNIFORM_BYTES};
+use crate::dispatch::{Bound, Dispatch, Slots, VECTOR_BYTES};
 use crate::ledger::Ledger;
 use crate::memory::Buffer;
+use crate::pool::Pool;
 use crate::shader::Shader;
+use crate::transfer::Readback;
 
 const UNIFORM_BINDINGS: [u32; 2] = [0, 9];
-/// The stamp, and after one alignment the parameters of a map of 63 dims.
-const UNIFORM_BYTES: u64 = 4096;
 /// Queued submissions hold memory and delay Ctrl-C, so a call waits when it is this far ahead.
 const MOST_QUEUED: usize = 128;
 const MOST_QUEUED_BYTES: u64 = 256 << 20;
+const SPIN: Duration = Duration::from_millis(4);
 
 pub(crate) struct Session {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
     /// The word that dispatches leave their marks in.
     pub marks: wgpu::Buffer,
+    pub pool: Pool,
     /// Makes the next dispatch vanish, to test that this is noticed.
     pub drops_next_dispatch: AtomicBool,
+    is_software: bool,
     layouts: (wgpu::BindGroupLayout, wgpu::PipelineLayout),
     uniforms: wgpu::Buffer,
     /// Stands in the slots that a launch does not use.
@@ -41,7 +46,8 @@ pub(crate) struct Session {
 
 /// What must change in step with the queue.
 pub(crate) struct Order {
-    pub ledger: Ledger<wgpu::Buffer>,
+    pub ledger: Ledger<Readback>,
+    batch: Batch,
     /// Submissions that may still run, and the bytes of uploads that each holds.
     queued: VecDeque<(wgpu::SubmissionIndex, u64)>,
 }
@@ -77,12 +83,18 @@ impl Session {
         };
         Ok(Self {
             marks: buffer(4, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST),
+            pool: Pool::default(),
             drops_next_dispatch: AtomicBool::new(false),
+            is_software: adapter.is_software(),
             layouts: layouts(&device),
             uniforms: buffer(UNIFORM_BYTES, Usage::UNIFORM | Usage::COPY_DST),
             spare: buffer(VECTOR_BYTES, Usage::STORAGE),
             pipelines: Mutex::default(),
-            order: Mutex::new(Order { ledger: Ledger::new(), queued: VecDeque::new() }),
+            order: Mutex::new(Order {
+                ledger: Ledger::new(),
+                batch: Batch::default(),
+                queued: VecDeque::new(),
+            }),
             lost,
             device,
             queue,
@@ -138,7 +150,7 @@ impl Session {
     fn compile(&self, shader: &Shader) -> Result<wgpu::ComputePipeline> {
         let source = wgpu::ShaderModuleDescriptor {
             label: Some(shader.file),
-            source: wgpu::ShaderSource::Wgsl(shader.source()?.into()),
+            source: wgpu::ShaderSource::Wgsl(shader.source(self.is_software)?.into()),
         };
         // SAFETY: our shaders' loops end, they divide by no zero, and they stay inside their windows,
         // which the checker has held against the buffers.
@@ -158,30 +170,44 @@ impl Session {
         }))
     }
 
-    /// Queues one dispatch, as a submission of its own.
+    /// Adds a dispatch to the next submission.
     pub fn run(&self, dispatch: &Dispatch, slots: &Slots<'_>) -> Result<()> {
         let pipeline = self.pipeline(&dispatch.shader)?;
-        self.guarded("queueing work", || {
-            let mut order = self.order();
-            let mut encoder = self.device.create_command_encoder(&Default::default());
-            self.encode(&mut order, &mut encoder, &pipeline, dispatch, slots)?;
-            self.submit(&mut order, encoder, 0).map(drop)
-        })
+        self.guarded("queueing work", || self.record(&mut self.order(), pipeline, dispatch, slots))
     }
 
-    /// Adds a dispatch to an encoder that has no other, and that is submitted next.
-    pub fn encode(
+    /// Counts the work of the dispatches just added, and submits them unless it is very little.
+    pub fn end_launch(&self, work: u64) -> Result<()> {
+        let mut order = self.order();
+        order.batch.work = order.batch.work.saturating_add(work);
+        if order.batch.is_worth_submitting() {
+            self.guarded("submitting work", || self.flush(&mut order))?;
+        }
+        Ok(())
+    }
+
+    /// Submits the dispatches that wait, if any do.
+    pub fn flush(&self, order: &mut Order) -> Result<()> {
+        if !order.batch.steps.is_empty() {
+            self.submit(order, 0, |_| ())?;
+        }
+        Ok(())
+    }
+
+    pub fn record(
         &self,
         order: &mut Order,
-        encoder: &mut wgpu::CommandEncoder,
-        pipeline: &wgpu::ComputePipeline,
+        pipeline: wgpu::ComputePipeline,
         dispatch: &Dispatch,
         slots: &Slots<'_>,
     ) -> Result<()> {
+        if order.batch.is_full() {
+            self.submit(order, 0, |_| ())?;
+        }
         let groups = Window::narrow(dispatch.groups)?;
         let [out, first, second, third] = &slots.operands;
         let mut bindings = vec![
-            wgpu::BufferBinding { buffer: &self.uniforms, offset: BINDING_ALIGNMENT, size: None },
+            order.batch.uniform(&self.uniforms, dispatch.params.as_bytes()),
             self.marks.as_entire_buffer_binding(),
         ];
         for slot in [out, out, first, second, third, &slots.carry, &slots.workspace] {
@@ -190,38 +216,26 @@ impl Session {
                     .map_or(Ok(self.spare.as_entire_buffer_binding()), |bound| self.binding(bound))?,
             );
         }
-        bindings.push(self.uniforms.as_entire_buffer_binding());
+        let workspace = slots.workspace.as_ref().filter(|_| dispatch.clears_workspace);
+        let cleared =
+            workspace.map(|bound| Ok((Buffer::of(bound.block, self)?.raw.clone(), bound.bytes.clone())));
+        let cleared = cleared.transpose()?;
+        if let Some(out) = out {
+            Buffer::of(out.block, self)?.note_written(&order.ledger.epoch);
+        }
+        bindings.push(order.batch.uniform(&self.uniforms, &order.ledger.expect(groups).to_le_bytes()));
         let entry = |(binding, buffer)| wgpu::BindGroupEntry {
             binding,
             resource: wgpu::BindingResource::Buffer(buffer),
         };
         let entries: Vec<_> = (0..).zip(bindings).map(entry).collect();
-        let group = self.device.create_bind_group(&wgpu::BindGroupDescriptor {
+        let bindings = self.device.create_bind_group(&wgpu::BindGroupDescriptor {
             label: None,
             layout: &self.layouts.0,
             entries: &entries,
         });
-
-        if let Some(out) = out {
-            Buffer::of(out.block, self)?.note_written(&order.ledger.epoch);
-        }
-        if let Some(workspace) = slots.workspace.as_ref().filter(|_| dispatch.clears_workspace) {
-            let bytes = &workspace.bytes;
-            encoder.clear_buffer(
-                &Buffer::of(workspace.block, self)?.raw,
-                bytes.start,
-                Some(bytes.end - bytes.start),
-            );
-        }
-        let mut uniforms = vec![0; BINDING_ALIGNMENT as usize];
-        uniforms[..4].copy_from_slice(&order.ledger.expect(groups).to_le_bytes());
-        uniforms.extend(dispatch.params.as_bytes());
-        self.queue.write_buffer(&self.uniforms, 0, &uniforms);
         if !self.drops_next_dispatch.swap(false, Ordering::Relaxed) {
-            let mut pass = encoder.begin_compute_pass(&Default::default());
-            pass.set_pipeline(pipeline);
-            pass.set_bind_group(0, &group, &[]);
-            pass.dispatch_workgroups(groups, 1, 1);
+            order.batch.steps.push(Step { pipeline, bindings, groups, cleared });
         }
         Ok(())
     }
@@ -235,17 +249,22 @@ impl Session {
         })
     }
 
-    /// Submits an encoder, which holds `bytes` of uploads until it has run.
+    /// Submits the dispatches that wait, and `then` further commands. The submission holds `bytes` of
+    /// uploads until it has run.
     pub fn submit(
         &self,
         order: &mut Order,
-        encoder: wgpu::CommandEncoder,
         bytes: u64,
+        then: impl FnOnce(&mut wgpu::CommandEncoder),
     ) -> Result<wgpu::SubmissionIndex> {
-        let index = self
-            .queue
-            .submit([encoder.finish()])
-            .ok_or_else(|| error!(Device, "the GPU refused a submission"))?;
+        let mut encoder = self.device.create_command_encoder(&Default::default());
+        std::mem::take(&mut order.batch).encode(&self.queue, &self.uniforms, &mut encoder);
+        then(&mut encoder);
+        let Some(index) = self.queue.submit([encoder.finish()]) else {
+            // wgpu reports a lost device only when it is polled.
+            self.wait(None).ok();
+            return Err(error!(Device, "the GPU refused a submission"));
+        };
         order.queued.push_back((index.clone(), bytes));
         while order.queued.len() > MOST_QUEUED
             || order.queued.iter().map(|queued| queued.1).sum::<u64>() > MOST_QUEUED_BYTES
@@ -257,6 +276,15 @@ impl Session {
 
     /// Waits for one submission, or for all.
     pub fn wait(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
+        // A sleeping thread wakes later than most ops take.
+        let began = Instant::now();
+        while !self.is_software && began.elapsed() < SPIN {
+            let (submission_index, timeout) = (submission_index.clone(), Some(Duration::ZERO));
+            match self.device.poll(wgpu::PollType::Wait { submission_index, timeout }) {
+                Err(wgpu::PollError::Timeout) => std::hint::spin_loop(),
+                _ => break,
+            }
+        }
         let waited = self.device.poll(wgpu::PollType::Wait { submission_index, timeout: None });
         waited.map(drop).map_err(|cause| error!(Device, "waiting for the GPU failed: {cause}"))
     }

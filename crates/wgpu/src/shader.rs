@@ -46,6 +46,10 @@ pub(crate) const FILES: &[(&str, &str)] = files![
     "write_bytes.wgsl",
 ];
 
+/// Unrolled, these take a software adapter up to half a minute to compile. An old one ends a thread's
+/// loops after 65,535 turns in all, but it has no cooperative matrices, and the others stay far below.
+const KEEP_LOOPS: [&str; 5] = ["cooperative", "check", "join", "map", "matvec"];
+
 /// The value of an option.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Value {
@@ -109,14 +113,19 @@ impl Shader {
         self
     }
 
-    pub fn source(&self) -> Result<String> {
+    /// The text to compile. For a software adapter, some shaders keep their loops.
+    pub fn source(&self, for_software: bool) -> Result<String> {
         let mut lines = Vec::new();
         self.include(self.file, &mut Vec::new(), &mut lines)?;
         let (directives, body): (Vec<&str>, Vec<&str>) = lines
             .into_iter()
             .partition(|line| line.starts_with("enable ") || line.starts_with("diagnostic("));
         let mut source = directives.join("\n") + "\n";
-        self.unroll(&body, &mut source)?;
+        if for_software && KEEP_LOOPS.iter().any(|name| self.file.starts_with(name)) {
+            keep_loops(&body, &mut source);
+        } else {
+            self.unroll(&body, &mut source)?;
+        }
         for (name, value) in &self.options {
             match value {
                 Value::Number(number) => source += &format!("const {name} = {number};\n"),
@@ -147,8 +156,6 @@ impl Shader {
             .iter()
             .find(|file| file.0 == name)
             .ok_or_else(|| error!(Internal, "there is no shader {name}"))?;
-        let text: &'static str = std::env::var("TS_SHADERS")
-            .map_or(text, |dir| std::fs::read_to_string(format!("{dir}/{name}")).unwrap().leak()); // TEMPORARY
         let mut conditions = Vec::new();
         for line in text.lines() {
             match line.trim().split_once(' ').unwrap_or((line.trim(), "")) {
@@ -195,5 +202,21 @@ impl Shader {
         let words: Vec<&str> = head.split([' ', ';']).filter(|word| !word.is_empty()).collect();
         let ["for", "(var", counter, "=", from, _, "<", to, _, "{"] = words[..] else { return None };
         Some((counter, bound(from)?..bound(to)?))
+    }
+}
+
+/// Writes a shader for lavapipe, with the loops that would be unrolled left as they are.
+fn keep_loops(lines: &[&str], source: &mut String) {
+    let mut is_kept_loop = false;
+    for line in lines {
+        match line.trim() {
+            // It makes a whole group wait at a subgroup's barrier, and goes wrong if some subgroups pass
+            // it by. Its subgroups are SIMD registers, which need none.
+            "#unroll" | "subgroupBarrier();" => {}
+            // No stamp is zero, but a step that looks variable keeps it from unrolling the loop itself.
+            _ if is_kept_loop => source.extend([&line.replace("++)", " += 1 + i32(stamp == 0))"), "\n"]),
+            _ => source.extend([line, "\n"]),
+        }
+        is_kept_loop = line.trim() == "#unroll";
     }
 }

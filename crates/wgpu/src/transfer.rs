@@ -1,7 +1,7 @@
 //! Bytes between the host and a buffer, and the checkpoints at which the host trusts a result.
 
 use std::ops::Range;
-use std::sync::mpsc;
+use std::sync::{Arc, OnceLock};
 
 use truespan_core::{Block, Result, ensure, error};
 use wgpu::BufferUsages as Usage;
@@ -52,22 +52,47 @@ pub(crate) fn upload(session: &Session, source: &[u8], block: &Block, offset: u6
     let pipeline = session.pipeline(&dispatch.shader)?;
     session.guarded("copying to the GPU", || {
         let mut order = session.order();
+        // A write overtakes the dispatches that have not been submitted.
+        session.flush(&mut order)?;
         if !words.is_empty() {
             session.queue.write_buffer(&Buffer::of(block, session)?.raw, offset, words);
         }
-        let mut encoder = session.device.create_command_encoder(&Default::default());
-        session.encode(&mut order, &mut encoder, &pipeline, &dispatch, &slots)?;
-        session.submit(&mut order, encoder, words.len() as u64).map(drop)
+        session.record(&mut order, pipeline, &dispatch, &slots)?;
+        session.submit(&mut order, words.len() as u64, |_| ()).map(drop)
     })
+}
+
+/// A buffer that the host can read once its submission has run.
+#[derive(Clone)]
+pub(crate) struct Readback {
+    buffer: wgpu::Buffer,
+    mapped: Arc<OnceLock<Result<(), wgpu::BufferAsyncError>>>,
+}
+
+impl Readback {
+    fn map(buffer: wgpu::Buffer) -> Self {
+        let mapped = Arc::new(OnceLock::new());
+        let outcome = Arc::clone(&mapped);
+        buffer.map_async(wgpu::MapMode::Read, .., move |mapped| drop(outcome.set(mapped)));
+        Self { buffer, mapped }
+    }
+
+    /// Its submission must have been waited for. Another thread's wait may still be mapping it.
+    fn view(&self) -> Result<wgpu::BufferView> {
+        let unreadable = |cause: &dyn std::fmt::Display| {
+            error!(Device, "a result could not be read from the GPU: {cause}")
+        };
+        self.mapped.wait().as_ref().map_err(|cause| unreadable(cause))?;
+        self.buffer.get_mapped_range(..).map_err(|cause| unreadable(&cause))
+    }
 }
 
 /// A queued reading of the marks, and of some bytes of a buffer.
 pub(crate) struct Checkpoint {
-    readback: wgpu::Buffer,
+    readback: Readback,
     /// Where the bytes lie in it. The marks are its first word.
     wanted: Range<usize>,
     submission: wgpu::SubmissionIndex,
-    mapped: mpsc::Receiver<Result<(), wgpu::BufferAsyncError>>,
     number: u64,
     /// The epoch that it closes, and the one that wrote the buffer.
     epochs: [Epoch; 2],
@@ -86,29 +111,17 @@ impl Checkpoint {
         session.guarded("copying from the GPU", || {
             let source = wanted.map(|(block, ..)| Buffer::of(block, session)).transpose()?;
             let (size, usage) = (WORD + words.end - words.start, Usage::MAP_READ | Usage::COPY_DST);
-            let readback = session.device.create_buffer(&wgpu::BufferDescriptor {
-                label: None,
-                size,
-                usage,
-                mapped_at_creation: false,
-            });
+            let readback = session.pool.take(&session.device, size, usage);
             let mut order = session.order();
-            let mut encoder = session.device.create_command_encoder(&Default::default());
-            session.encode(&mut order, &mut encoder, &pipeline, &closing, &Slots::default())?;
-            if let Some(source) = source {
-                encoder.copy_buffer_to_buffer(
-                    &source.raw,
-                    words.start,
-                    &readback,
-                    WORD,
-                    words.end - words.start,
-                );
-            }
-            encoder.copy_buffer_to_buffer(&session.marks, 0, &readback, 0, WORD);
-            encoder.clear_buffer(&session.marks, 0, None);
-            let submission = session.submit(&mut order, encoder, 0)?;
-            let (sender, mapped) = mpsc::channel();
-            readback.map_async(wgpu::MapMode::Read, .., move |outcome| drop(sender.send(outcome)));
+            session.record(&mut order, pipeline, &closing, &Slots::default())?;
+            let submission = session.submit(&mut order, 0, |encoder| {
+                if let Some(source) = source {
+                    encoder.copy_buffer_to_buffer(&source.raw, words.start, &readback, WORD, size - WORD);
+                }
+                encoder.copy_buffer_to_buffer(&session.marks, 0, &readback, 0, WORD);
+                encoder.clear_buffer(&session.marks, 0, None);
+            })?;
+            let readback = Readback::map(readback);
             let (epoch, number) = order.ledger.close(readback.clone());
             let start = (WORD + range.start - words.start) as usize;
             let epochs = [source.map_or_else(Epoch::default, Buffer::epoch), epoch];
@@ -116,7 +129,6 @@ impl Checkpoint {
                 readback,
                 wanted: start..start + (range.end - range.start) as usize,
                 submission,
-                mapped,
                 number,
                 epochs,
             })
@@ -127,18 +139,14 @@ impl Checkpoint {
     pub fn arrive(self, session: &Session, target: &mut [u8]) -> Result<()> {
         session.guarded("waiting for the GPU", || {
             session.wait(Some(self.submission))?;
-            let unreadable = |cause: &dyn std::fmt::Display| {
-                error!(Device, "a result could not be read from the GPU: {cause}")
-            };
-            self.mapped.recv().map_err(|cause| unreadable(&cause))?.map_err(|cause| unreadable(&cause))?;
-            let marks = |readback: &wgpu::Buffer| {
-                Some(u32::from_le_bytes(*readback.get_mapped_range(..WORD).ok()?.first_chunk()?))
-            };
+            let bytes = self.readback.view()?;
+            let marks = |readback: &Readback| Some(u32::from_le_bytes(*readback.view().ok()?.first_chunk()?));
             session.order().ledger.settle(self.number, marks);
             self.epochs.iter().try_for_each(Epoch::ensure_sound)?;
-            target.copy_from_slice(
-                &self.readback.get_mapped_range(..).map_err(|cause| unreadable(&cause))?[self.wanted],
-            );
+            target.copy_from_slice(&bytes[self.wanted.clone()]);
+            drop(bytes);
+            self.readback.buffer.unmap();
+            session.pool.keep(self.readback.buffer);
             Ok(())
         })
     }

@@ -1,13 +1,26 @@
 """What the extension module asks of a framework."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from truespan._errors import DTypeError
 from truespan._native import Tensor
 
-DLPACK_CPU = 1
+DLPACK_HOST = (1, 0)
+DLPACK_METAL = 8
 _DLPACK_CUDA = (2, 13)  # Device memory and managed memory.
 _DLPACK_LEGACY_STREAM = 1
+
+
+@dataclass(frozen=True)
+class OnMetal:
+    """The export of an array on Metal, whose own DLPack tensor holds a buffer's handle and no address.
+
+    Nothing here has run on Apple hardware.
+    """
+
+    on_host: object
+    """A capsule of the same memory as the host sees it, or of a copy."""
 
 
 class Adapter:
@@ -33,8 +46,12 @@ class Adapter:
 
         A DLPack capsule; an object with ``__array_struct__`` and ``dtype``; or, for CUDA memory,
         a tuple of the address, the shape, the strides in bytes, the dtype and the GPU's number.
+        An array on Metal gives a capsule inside an `OnMetal`, once the work on it has finished.
         """
-        stream = _DLPACK_LEGACY_STREAM if x.__dlpack_device__()[0] in _DLPACK_CUDA else None
+        kind = x.__dlpack_device__()[0]
+        if kind == DLPACK_METAL:
+            return OnMetal(x.__dlpack__(dl_device=DLPACK_HOST, max_version=(1, 0)))
+        stream = _DLPACK_LEGACY_STREAM if kind in _DLPACK_CUDA else None
         try:
             return x.__dlpack__(stream=stream, max_version=(1, 0))
         except TypeError:
@@ -59,6 +76,10 @@ class Adapter:
     def wrap(self, result: Tensor) -> Any:
         """The framework's array over the memory of a result."""
         return result
+
+    def wrap_on_metal(self, result: Tensor) -> Any:
+        """As `wrap`, for a result in host memory that belongs on Metal."""
+        return self.wrap(result)
 
 
 def dtype_in(framework: Any, name: str) -> Any:

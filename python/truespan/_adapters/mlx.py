@@ -4,7 +4,7 @@ from typing import Any
 
 import mlx.core as mx
 
-from truespan._adapters.base import DLPACK_CPU, Adapter, dtype_in
+from truespan._adapters.base import DLPACK_HOST, DLPACK_METAL, Adapter, OnMetal, dtype_in
 from truespan._errors import DTypeError, OutOfMemory, ShapeError
 
 _LONGEST_AXIS = 2**31 - 1
@@ -12,7 +12,7 @@ _LONGEST_AXIS = 2**31 - 1
 
 class MlxAdapter(Adapter):
     immutable = True
-    # mx.from_dlpack would copy a result.
+    # mx.from_dlpack would copy a result. On Metal too, an array is written through its host pointer.
     fills = ("cpu",)
 
     def export(self, x: Any) -> object:
@@ -22,7 +22,10 @@ class MlxAdapter(Adapter):
         except ValueError as cause:
             raise DTypeError("the array is being traced; call outside mx.grad, vmap and compile") from cause
         mx.eval(x)
-        return x.__dlpack__(dl_device=(DLPACK_CPU, 0))
+        if x.__dlpack_device__()[0] != DLPACK_METAL:
+            return x.__dlpack__(dl_device=DLPACK_HOST)
+        mx.synchronize()
+        return OnMetal(x.__dlpack__(dl_device=DLPACK_HOST))
 
     def empty(self, shape: tuple[int, ...], dtype: str, gpu: int | None) -> Any:
         if any(extent > _LONGEST_AXIS for extent in shape):

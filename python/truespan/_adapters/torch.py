@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.utils.dlpack import from_dlpack, to_dlpack
 
-from truespan._adapters.base import Adapter, dtype_in
+from truespan._adapters.base import DLPACK_HOST, Adapter, OnMetal, dtype_in
 from truespan._errors import DTypeError, OutOfMemory, ShapeError
 from truespan._native import Tensor
 
@@ -17,6 +17,15 @@ _current_raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 @functools.cache
 def _device(gpu: int | None) -> Any:
     return torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
+
+
+def _export_on_host(x: Any) -> object:
+    torch.mps.synchronize()
+    try:
+        return x.__dlpack__(dl_device=DLPACK_HOST, max_version=(1, 0))
+    except TypeError:
+        # An older PyTorch takes neither argument.
+        return to_dlpack(x.cpu())
 
 
 class TorchAdapter(Adapter):
@@ -35,6 +44,8 @@ class TorchAdapter(Adapter):
         # Sharded training frees storage under its views. With an offset, their address is not null.
         if x.storage_offset() and not x.untyped_storage().nbytes() and x.numel():
             raise ShapeError("the tensor's storage has been freed; gather it first")
+        if x.is_mps:
+            return OnMetal(_export_on_host(x.detach()))
         # Unlike __dlpack__, this takes a tensor that requires grad, and leaves streams alone.
         return to_dlpack(x)
 
@@ -63,6 +74,9 @@ class TorchAdapter(Adapter):
 
     def wrap(self, result: Tensor) -> Any:
         return from_dlpack(result.__dlpack__())
+
+    def wrap_on_metal(self, result: Tensor) -> Any:
+        return self.wrap(result).to("mps")
 
 
 ADAPTER = TorchAdapter()

@@ -2,12 +2,12 @@
 
 use rayon::prelude::*;
 use truespan::{AttentionLayout, DType, Tensor};
-use truespan_oracle::{Format, Source};
+use truespan_oracle::Source;
 
 use super::Measurement;
 use super::boundaries::Rows;
-use super::host::{Host, require_finite, require_match};
-use super::session::{Checked, Evidence, Session, Work};
+use super::host::{Host, format_of, require_finite, require_match};
+use super::session::{Checked, Evidence, Session, USUAL_RUNS, Work};
 
 const HEADS: u64 = 56;
 const HEAD_DIM: u64 = 128;
@@ -20,18 +20,25 @@ const TRIAL_HEADS: u64 = 4;
 
 #[derive(Clone, Copy)]
 struct Size {
+    dtype: DType,
     heads: u64,
     length: u64,
     layout: AttentionLayout,
 }
 
 pub fn cases(session: &Session<'_>) -> Checked<()> {
-    for longest in session.choose_sizes("S =", &LENGTHS, 4 * HEADS * HEAD_DIM * DType::BF16.size()) {
+    session.half_dtypes().iter().try_for_each(|&dtype| cases_in(session, dtype))
+}
+
+fn cases_in(session: &Session<'_>, dtype: DType) -> Checked<()> {
+    for longest in
+        session.choose_sizes(&format!("{dtype}, S ="), &LENGTHS, 4 * HEADS * HEAD_DIM * dtype.size())
+    {
         let shorter = if session.settings.full { longest } else { longest.min(FIRST_PAST_32_BITS) };
         for (length, layout) in [(longest, AttentionLayout::Bhsd), (shorter, AttentionLayout::Bshd)] {
-            let size = Size { heads: HEADS, length, layout };
+            let size = Size { dtype, heads: HEADS, length, layout };
             let trial =
-                || Ok(Size { heads: TRIAL_HEADS, length: TRIAL_LENGTH.min(length), layout }.run(session)?.2);
+                || Ok(Size { heads: TRIAL_HEADS, length: TRIAL_LENGTH.min(length), ..size }.run(session)?.2);
             let heads = session.parts_in(SECONDS_PER_CASE, (HEADS, size.flops_per_head()), trial)?;
             if heads < HEADS {
                 session
@@ -55,7 +62,7 @@ impl Size {
     }
 
     fn name(self) -> String {
-        format!("bf16{:?}, {}", self.shape(), format!("{:?}", self.layout).to_lowercase())
+        format!("{}{:?}, {}", self.dtype, self.shape(), format!("{:?}", self.layout).to_lowercase())
     }
 
     fn flops_per_head(self) -> u64 {
@@ -63,11 +70,19 @@ impl Size {
     }
 
     fn run(self, session: &Session<'_>) -> Checked<([Tensor; 3], Tensor, Measurement)> {
-        let input = |seed| session.normal(&self.shape(), DType::BF16, seed);
+        let input = |seed| session.normal(&self.shape(), self.dtype, seed);
         let (q, k, v) = (input(7)?, input(8)?, input(9)?);
         let call = || truespan::attention(&q, &k, &v).layout(self.layout);
         let out = session.output_of(&call())?;
-        let measurement = session.measure(call(), &out, Work::Flops(self.heads * self.flops_per_head()))?;
+        let mut runs = USUAL_RUNS;
+        // Many adapters have no matrix units for bf16. A few rows compile its kernel, and one run is timed.
+        if session.is_on_wgpu() && self.dtype == DType::BF16 {
+            let few = |all: &Tensor| all.narrow(self.axes()[2], 0, self.length.min(HEAD_DIM));
+            truespan::attention(&few(&q)?, &few(&k)?, &few(&v)?).layout(self.layout).run()?;
+            runs = 1..=1;
+        }
+        let work = Work::Flops(self.heads * self.flops_per_head());
+        let measurement = session.measure_each(call(), &out, work, runs, || Ok(()))?;
         Ok(([q, k, v], out, measurement))
     }
 
@@ -85,7 +100,8 @@ impl Size {
             rows.par_iter().map(|row| row % self.length).try_for_each(|query| {
                 let of_query = |all| Host::download(&of_head(all)?.narrow(2, query, 1)?);
                 let (q, seen) = (of_query(&q)?, of_query(&out)?);
-                let expected = truespan_oracle::Attention::default().row([&q, &k, &v], Format::BF16, &[0; 4]);
+                let expected =
+                    truespan_oracle::Attention::default().row([&q, &k, &v], format_of(&out), &[0; 4]);
                 expected.into_iter().zip(0..).try_for_each(|(expected, column)| {
                     let at = self.axes().map(|axis| [0, head, query, column][axis]);
                     require_match(seen.at(&[0, 0, 0, column]), expected, "out", &at)

@@ -5,7 +5,7 @@ use truespan_oracle::{Value, coordinates, from_fn};
 
 use super::boundaries::Rows;
 use super::host::{format_of, require_generated};
-use super::session::{Checked, Evidence, Session, Work, require};
+use super::session::{Checked, Evidence, Session, USUAL_RUNS, Work, require};
 
 /// A prime, so that no boundary falls at the start of a row.
 const COLUMNS: u64 = 4099;
@@ -43,11 +43,12 @@ fn judge(session: &Session<'_>, rows: u64, dtype: DType) -> Checked<Evidence> {
     require_generated(&x, SEED, places.iter().copied())?;
     session.tamper(&x);
     let scratch_bytes = truespan::check(&x).explain()?.scratch_bytes;
-    let measurement = session.time(scratch_bytes, Work::Bytes(x.count() * dtype.size()), 1, || {
-        let (found, seconds) = session.seconds(|| findings(&x))?;
-        require!(found == Findings::default(), "a clean tensor gave {found:?}");
-        Ok(seconds)
-    })?;
+    let measurement =
+        session.time(scratch_bytes, Work::Bytes(x.count() * dtype.size()), USUAL_RUNS, || {
+            let (found, seconds) = session.seconds(|| findings(&x))?;
+            require!(found == Findings::default(), "a clean tensor gave {found:?}");
+            Ok(seconds)
+        })?;
 
     // From the last place to the first, so that each in turn is the first bad value.
     let (flat, mut planted) = (x.reshape(&[x.count()])?, Vec::new());

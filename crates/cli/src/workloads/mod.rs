@@ -10,6 +10,7 @@ mod host;
 mod matvec;
 mod pad;
 mod patch_embed;
+mod products;
 mod session;
 
 use serde::{Serialize, Serializer};

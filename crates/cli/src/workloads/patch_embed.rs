@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use rayon::prelude::*;
 use truespan::ops::Conv;
 use truespan::{Call, ConvLayout, DType, Limits, Tensor};
-use truespan_oracle::{Format, Source};
+use truespan_oracle::Source;
 
 use super::Measurement;
 use super::boundaries::Rows;
-use super::host::{Host, require_finite, require_match};
+use super::host::{Host, format_of, require_finite, require_match};
 use super::session::{Checked, Evidence, Session, Work, require};
 
 const PATCHES: u64 = 500_000;
@@ -36,14 +36,18 @@ struct Embedding {
 }
 
 pub fn cases(session: &Session<'_>) -> Checked<()> {
+    session.half_dtypes().iter().try_for_each(|&dtype| cases_in(session, dtype))
+}
+
+fn cases_in(session: &Session<'_>, dtype: DType) -> Checked<()> {
     for (side, features, usual) in MODELS {
-        let label = format!("{side} x {side} patches");
+        let label = format!("{dtype}, {side} x {side} patches");
         // Half as much again leaves room for the weights and for images that run alone.
         let unit_bytes = 3 * (CHANNELS * FRAMES * side * side + features);
         let fitting = session.choose_sizes(&format!("{label}, N ="), &[PATCHES], unit_bytes)[0];
-        let x = session.normal(&[fitting, CHANNELS, FRAMES, side, side], DType::BF16, 4)?;
-        let w = session.normal(&[features, CHANNELS, FRAMES, side, side], DType::BF16, 5)?;
-        let bias = session.normal(&[features], DType::BF16, 6)?;
+        let x = session.normal(&[fitting, CHANNELS, FRAMES, side, side], dtype, 4)?;
+        let w = session.normal(&[features, CHANNELS, FRAMES, side, side], dtype, 5)?;
+        let bias = session.normal(&[features], dtype, 6)?;
         for layout in [ConvLayout::ChannelsFirst, ConvLayout::ChannelsLast] {
             let (axes, form) = match layout {
                 ConvLayout::ChannelsFirst => ([0, 1, 2, 3, 4], "channels first"),
@@ -131,7 +135,7 @@ impl Embedding {
             let (x, seen) = (Host::download_row(x, patch)?, Host::download_row(out, patch)?);
             (0..self.bias.count()).rev().step_by(FEATURE_STEP).try_for_each(|feature| {
                 let at = if channels_last { [0, 0, 0, 0, feature] } else { [0, feature, 0, 0, 0] };
-                let expected = oracle.element(&x, &w, Some(&bias), Format::BF16, &at);
+                let expected = oracle.element(&x, &w, Some(&bias), format_of(out), &at);
                 require_match(seen.at(&at), expected, "out", &[patch, feature])
             })
         })

@@ -1,5 +1,6 @@
 //! What every workload does: choose sizes, make inputs, time a call, and record a verdict.
 
+use std::ops::RangeInclusive;
 use std::time::Instant;
 
 use truespan::{Call, DType, DeviceKind, Limits, Op, Scalar, Tensor};
@@ -11,9 +12,12 @@ use crate::units;
 const MOST_SCRATCH_BYTES: u64 = 256_000_000;
 /// Scratch may take one part in this many of the memory allowed.
 const SCRATCH_SHARE: u64 = 8;
-const TIMED_RUNS: usize = 3;
+/// The fewest and the most runs of a case. One that proves long gets the fewest.
+pub const USUAL_RUNS: RangeInclusive<usize> = 1..=3;
 /// A run on the CPU that takes this long is timed well enough by itself.
 const LONG_RUN_SECONDS: f64 = 1.0;
+/// On other devices the first run may have compiled its kernel.
+const LONG_GPU_RUN_SECONDS: f64 = 5.0;
 
 /// Why a case is not right.
 pub enum Flaw {
@@ -100,6 +104,15 @@ impl Session<'_> {
         if fitting.is_empty() { vec![most] } else { chosen.to_vec() }
     }
 
+    pub fn is_on_wgpu(&self) -> bool {
+        self.settings.device.kind() == DeviceKind::Wgpu
+    }
+
+    /// The models use bf16. On wgpu f16 takes other kernels, so it is run too.
+    pub fn half_dtypes(&self) -> &'static [DType] {
+        if self.is_on_wgpu() { &[DType::F16, DType::BF16] } else { &[DType::BF16] }
+    }
+
     pub fn limits(&self) -> Limits {
         Limits::NONE.scratch(self.settings.memory / SCRATCH_SHARE)
     }
@@ -120,16 +133,16 @@ impl Session<'_> {
 
     /// Runs `call` into `out` a few times.
     pub fn measure<'t>(&self, call: Call<'t, impl Op>, out: &'t Tensor, work: Work) -> Checked<Measurement> {
-        self.measure_each(call, out, work, 1, || Ok(()))
+        self.measure_each(call, out, work, USUAL_RUNS, || Ok(()))
     }
 
-    /// As [`Self::measure`], for at least `runs` runs, with a call of `inspect` after each.
+    /// As [`Self::measure`], with a call of `inspect` after each run.
     pub fn measure_each<'t>(
         &self,
         call: Call<'t, impl Op>,
         out: &'t Tensor,
         work: Work,
-        runs: usize,
+        runs: RangeInclusive<usize>,
         mut inspect: impl FnMut() -> Checked<()>,
     ) -> Checked<Measurement> {
         let call = call.out(out).limits(self.limits());
@@ -143,19 +156,19 @@ impl Session<'_> {
         })
     }
 
-    /// The best of at least `runs` runs, each of which says how long it took.
+    /// The best of some runs, each of which says how long it took.
     pub fn time(
         &self,
         scratch_bytes: u64,
         work: Work,
-        runs: usize,
+        runs: RangeInclusive<usize>,
         mut run: impl FnMut() -> Checked<f64>,
     ) -> Checked<Measurement> {
         require!(scratch_bytes < MOST_SCRATCH_BYTES, "it takes {} of scratch", units::bytes(scratch_bytes));
         let mut seconds = run()?;
-        // On other devices the first run may have compiled its kernel.
-        let is_settled = self.settings.device.kind() == DeviceKind::Cpu && seconds > LONG_RUN_SECONDS;
-        for _ in 1..if is_settled { runs } else { runs.max(TIMED_RUNS) } {
+        let on_cpu = self.settings.device.kind() == DeviceKind::Cpu;
+        let is_settled = seconds > if on_cpu { LONG_RUN_SECONDS } else { LONG_GPU_RUN_SECONDS };
+        for _ in 1..*if is_settled { runs.start() } else { runs.end() } {
             seconds = seconds.min(run()?);
         }
         let (amount, rate_unit) = match work {

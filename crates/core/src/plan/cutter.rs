@@ -1,4 +1,4 @@
-//! Halves pieces until they fit.
+//! Cuts pieces in two until they fit.
 
 use std::cmp::Reverse;
 
@@ -191,6 +191,37 @@ impl<'a> Plan<'a> {
         bytes <= self.request.largest_packed().min(spare.max(least.carry))
     }
 
+    /// If an operand crosses from one segment to the next along `axis`, the granules that come before
+    /// the crossing, or else the one that holds it. Halving would close in on it one launch at a time.
+    fn before_seam(&self, piece: &Piece, axis: usize) -> Option<u64> {
+        let granule = self.request.granule(axis);
+        let (first_granule, _) = piece.split(axis, granule);
+        let operands = self.request.problem.operands.iter().zip(self.request.placements).enumerate();
+        let heads = operands
+            .filter(|(_, (_, placement))| placement.segment_bytes < placement.bytes)
+            .filter_map(|(index, (operand, placement))| {
+                let whole = Window::in_place(index, operand, piece);
+                let is_cut_here = self
+                    .is_usable_in_place(index, &whole, piece)
+                    .is_err_and(|culprits| culprits[..] == [axis]);
+                let dim = operand
+                    .dims
+                    .iter()
+                    .find(|dim| is_cut_here && dim.axis == axis && dim.halo().is_none())?;
+                let first = Window::in_place(index, operand, &first_granule).bytes();
+                let segment = round_down(first.start, placement.segment_bytes);
+                let after = segment.saturating_add(placement.segment_bytes).checked_sub(first.end);
+                let room =
+                    after.map_or(
+                        0,
+                        |after| if dim.stride < 0 { first.start.saturating_sub(segment) } else { after },
+                    );
+                let further = quotient(room, dim.stride.unsigned_abs().saturating_mul(operand.dtype.size()));
+                Some(round_down(further, granule).saturating_add(granule))
+            });
+        heads.min().filter(|&head| head < piece.extents[axis])
+    }
+
     fn cut(&mut self, Pending { piece, mut carrier }: Pending, culprits: &[usize]) -> Option<()> {
         let mut axis = self.choose(&piece, culprits)?;
         if self.request.problem.axes[axis].role == Role::Reduced {
@@ -207,7 +238,8 @@ impl<'a> Plan<'a> {
             }
         }
         let extent = piece.extents[axis];
-        let (first, second) = piece.split(axis, round_up(extent >> 1, self.request.step(axis, extent)));
+        let half = || round_up(extent >> 1, self.request.step(axis, extent));
+        let (first, second) = piece.split(axis, self.before_seam(&piece, axis).unwrap_or_else(half));
         self.pending.push(Pending { piece: second, carrier: carrier.clone() });
         self.pending.push(Pending { piece: first, carrier });
         Some(())

@@ -1,8 +1,8 @@
 //! What every plan must be, by arithmetic that is neither the cutter's nor the checker's.
 
-use truespan_core::plan::{Launch, Piece, Place, Window, WindowDim, check};
-use truespan_core::problem::{Dim, Role};
-use truespan_core::{Error, ErrorKind, Limits};
+use truespan_core::plan::{Launch, Piece, Place, Placement, Window, WindowDim, check};
+use truespan_core::problem::{Dim, Role, View, map};
+use truespan_core::{DType, Error, ErrorKind, Index, KernelSpec, Layout, Limits, Tiling};
 
 use crate::dice::for_all;
 use crate::scenario::{Launches, Scenario};
@@ -213,4 +213,23 @@ fn holds(carry: &Window, address: u64) -> bool {
         (left / (dim.stride as u64) < dim.extent).then_some(left % dim.stride as u64)
     };
     address.checked_sub(carry.first()).and_then(|left| carry.dims().iter().try_fold(left, inside)).is_some()
+}
+
+#[test]
+fn a_seam_between_segments_costs_a_few_launches() {
+    let out = Layout::contiguous(&[1 << 20, 1000]).unwrap();
+    let rows = Layout::contiguous(&[1 << 20, 1001]).unwrap().narrow(1, 0, 1000).unwrap();
+    for input in [rows.slice(&[Index::step(-1)]).unwrap(), rows] {
+        for_all(1, 1, |dice| {
+            let mut scenario = Scenario::new(dice, 6);
+            let [out, input] = [&out, &input].map(|layout| View { layout, dtype: DType::U8 });
+            (scenario.problem, scenario.limits) = (map::copy(out, input), Limits::NONE);
+            scenario.kernel.spec = KernelSpec::new("copy", [Tiling::tiles(1); 2]);
+            let segmented = Placement { bytes: 1001 << 20, segment_bytes: 1 << 28, ..Placement::UNBOUNDED };
+            scenario.placements = vec![Placement::UNBOUNDED, segmented];
+            // Four runs of whole rows, and two parts of each of the three rows between them.
+            assert_eq!(scenario.plan().unwrap().launches.len(), 4 + 2 * 3);
+            true
+        });
+    }
 }

@@ -159,7 +159,8 @@ fn segmented(target: &Target, row: &Row, dtype: DType) -> Verdict {
 
 /// The refusal names a window that is small whatever the shape, and that works.
 fn least_window(target: &Target, row: &Row, dtype: DType) -> Verdict {
-    for case in row.small.iter().chain(&row.edges).chain(&row.batches) {
+    let cases = row.small.iter().chain(&row.edges).chain(&row.batches);
+    for case in cases.filter(|case| !row.is_refused(target.device, [dtype, case.op.dtype(dtype)])) {
         let placeholder = |shape: &Vec<u64>| Tensor::placeholder(shape, dtype, target.device);
         let inputs = case.shapes.iter().map(placeholder).collect::<Result<Vec<_>>>()?;
         let call = case.op.call(&inputs, dtype, Options::new(target.device, Limits::NONE.window(0)));

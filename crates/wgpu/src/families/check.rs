@@ -9,7 +9,9 @@ use super::{Recipe, Submit, THREADS};
 use crate::dispatch::{Dispatch, Params, Slots, VECTOR_BYTES};
 use crate::shader::Shader;
 
-const VECTORS_PER_THREAD: u64 = 4;
+/// A thread reads this many vectors at a time, this many times.
+const ROUND: u64 = 8;
+const ROUNDS: u64 = 2;
 
 pub(super) struct Check<'a> {
     problem: &'a Problem,
@@ -26,10 +28,8 @@ impl<'a> Check<'a> {
             .map(|axis| Tiling::tiles(if axis == rank { vector } else { 1 }))
             .chain([Tiling::UNCUT]);
         // A misaligned row takes one more vector than the planner counts, so at most twice as many.
-        let spec = KernelSpec {
-            tiles_per_group: THREADS * VECTORS_PER_THREAD / 2,
-            ..KernelSpec::new("check", axes)
-        };
+        let spec =
+            KernelSpec { tiles_per_group: THREADS * ROUND * ROUNDS / 2, ..KernelSpec::new("check", axes) };
         Self { problem, bounds, vector, spec }
     }
 
@@ -98,10 +98,8 @@ impl Recipe for Check<'_> {
         }
         let shader = |file, threads| Shader::new(file, threads).with("RANK", dims.len() as u64);
         let scan = shader("check.wgsl", THREADS).with("IN", input.dtype()).with("VECTOR", self.vector);
-        let (scan, groups) = (
-            scan.with("VECTORS_PER_THREAD", VECTORS_PER_THREAD),
-            vectors.div_ceil(THREADS * VECTORS_PER_THREAD),
-        );
+        let scan = scan.with("ROUND", ROUND).with("ROUNDS", ROUNDS).with("IN_RUNS", dims[last].1 == 1);
+        let groups = vectors.div_ceil(THREADS * ROUND * ROUNDS);
         submit(Dispatch { clears_workspace: true, ..Dispatch::new(scan, groups, params.clone()) })?;
         submit(Dispatch::new(shader("check_end.wgsl", 1), 1, params))
     }

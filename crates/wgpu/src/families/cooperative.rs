@@ -3,6 +3,7 @@
 use truespan_core::DType;
 
 use crate::adapter::Abilities;
+use crate::dispatch::VECTOR_BYTES;
 use crate::shader::{Shader, Value};
 
 /// Quads of padding after each line of a panel.
@@ -15,24 +16,28 @@ pub(super) struct Units {
     pub side: u64,
     pub subgroup: u64,
     workgroup_bytes: u64,
-    is_metal: bool,
 }
 
 impl Units {
     /// bf16 takes the f32 matrices, because f16 lacks its range.
     pub fn for_dtype(dtype: DType, abilities: Abilities) -> Option<Self> {
-        let Abilities { half_matrices, single_matrices, subgroup, workgroup_bytes, is_metal } = abilities;
+        let Abilities { half_matrices, single_matrices, subgroup, workgroup_bytes } = abilities;
         let side = match dtype {
             DType::F16 => half_matrices?,
             DType::BF16 | DType::F32 => single_matrices?,
             _ => return None,
         };
-        Some(Self { dtype, side, subgroup, workgroup_bytes, is_metal })
+        Some(Self { dtype, side, subgroup, workgroup_bytes })
     }
 
     /// Quads in a panel of `lines` lines of `length` terms.
     pub fn panel_quads(lines: u64, length: u64) -> u64 {
         lines * (length / 4 + PADDING)
+    }
+
+    /// Each thread's share of a panel of `terms` terms, in vectors.
+    pub fn share(self, terms: u64, subgroups: u64) -> u64 {
+        (terms * self.dtype.size() / VECTOR_BYTES).div_ceil(subgroups * self.subgroup)
     }
 
     /// The shader, if its terms and sums fit in workgroup memory.
@@ -55,8 +60,7 @@ impl Units {
             .with("MATRIX_TYPE", Value::Text(matrix_type))
             .with("MATRIX", self.side)
             .with("SUBGROUP", self.subgroup)
-            .with("HALF_INPUTS", is_half)
-            .with("CELLS_ARE_QUADS", !self.is_metal && super::tune("G_QUADS", 1) == 1)
+            .with("HALF_TERMS", is_half)
             .with("TERM_QUADS", term_quads)
             .with("SUM_QUADS", sum_quads);
         (bytes <= self.workgroup_bytes).then_some(shader)

@@ -7,7 +7,7 @@ use truespan_core::problem::{Family, Problem};
 use truespan_core::{DType, Demand, KernelSpec, Result};
 
 use super::cooperative::Units;
-use super::{Cooperative, Recipe, Subject, Submit, attention, tune};
+use super::{Cooperative, Recipe, Subject, Submit, attention};
 use crate::dispatch::{Dispatch, Slots, VECTOR_BYTES};
 use crate::shader::Shader;
 
@@ -43,18 +43,15 @@ impl CooperativeAttention {
             ))
         };
         // The most queries and keys that workgroup memory holds.
-        let (shader, subgroups, keys) =
-            [(tune("A_S", 8), tune("A_KEYS", 32)), (8, 16), (4, 16)].into_iter().find_map(shaped)?;
-        let (row_lanes, octets) = (units.subgroup / units.side, |depth: u64| {
-            (keys * depth / 8).div_ceil(subgroups * units.subgroup)
-        });
+        let (shader, subgroups, keys) = [(8, 32), (8, 16), (4, 16)].into_iter().find_map(shaped)?;
+        let row_lanes = units.subgroup / units.side;
         let shader = shader
             .with("KEYS", keys)
             .with("DEPTHS", depths[0] / units.side)
             .with("VALUE_DEPTHS", depths[1] / units.side)
             .with("KEY_MATRICES", keys / units.side)
-            .with("K_OCTETS", octets(depths[0]))
-            .with("V_OCTETS", octets(depths[1]))
+            .with("K_VECTORS", units.share(keys * depths[0], subgroups))
+            .with("V_VECTORS", units.share(keys * depths[1], subgroups))
             .with("LANE_QUADS", keys / 4 / row_lanes.max(1));
         let runs = |unit_dim| Some(Demand { unit_dim, alignment: VECTOR_BYTES });
         let spec = attention::spec(

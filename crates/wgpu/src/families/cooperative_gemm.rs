@@ -7,9 +7,15 @@ use truespan_core::{DType, KernelSpec, Result, Tiling};
 
 use super::cooperative::Units;
 use super::product::{self, WORD};
-use super::{Cooperative, Recipe, Subject, Submit, tune};
+use super::{Cooperative, Recipe, Subject, Submit};
 use crate::dispatch::{Dispatch, Slots, VECTOR_BYTES};
 use crate::shader::Shader;
+
+/// Subgroups down and across a tile, and the matrices of each. More of those would not fit in registers.
+const SUBGROUPS: [u64; 2] = [2, 4];
+const MATRICES: [u64; 2] = [4, 2];
+/// Terms in a panel.
+const STEP: u64 = 32;
 
 pub(super) struct CooperativeGemm {
     dtype: DType,
@@ -28,21 +34,16 @@ impl CooperativeGemm {
             return None;
         }
         let (across, _) = shape.runs(problem, VECTOR_BYTES);
-        // Subgroups down and across the tile, and the matrices of each.
-        let (subgroups, [rows, columns]) =
-            ([tune("G_SM", 2), tune("G_SN", 2)], [tune("G_R", 4), tune("G_C", 4)]);
-        let (tile, step) = (
-            [subgroups[0] * rows, subgroups[1] * columns].map(|matrices| matrices * units.side),
-            tune("G_STEP", 32),
-        );
+        let [rows, columns] = MATRICES;
+        let tile = [SUBGROUPS[0] * rows, SUBGROUPS[1] * columns].map(|matrices| matrices * units.side);
         let panel = |side: usize| {
             if across[side] {
-                Units::panel_quads(step, tile[side])
+                Units::panel_quads(STEP, tile[side])
             } else {
-                Units::panel_quads(tile[side], step)
+                Units::panel_quads(tile[side], STEP)
             }
         };
-        let subgroups = subgroups[0] * subgroups[1];
+        let subgroups = SUBGROUPS[0] * SUBGROUPS[1];
         let with_pages = |pages: u64| {
             let (term_quads, sum_quads) =
                 (pages * (panel(0) + panel(1)), subgroups * units.side * units.side / 4);
@@ -50,19 +51,19 @@ impl CooperativeGemm {
                 units.shader("cooperative_gemm.wgsl", subgroups, term_quads, sum_quads)?.with("PAGES", pages),
             )
         };
-        let octets = |lines: u64| lines * step / 8 / (subgroups * units.subgroup);
-        let shader = (with_pages(tune("G_PAGES", 2)).or_else(|| with_pages(1))?)
+        let shader = (with_pages(2).or_else(|| with_pages(1))?)
             .with("TILE_M", tile[0])
             .with("TILE_N", tile[1])
-            .with("STEP", step)
+            .with("STEP", STEP)
             .with("ROWS", rows)
             .with("COLUMNS", columns)
-            .with("DEPTHS", step / units.side)
-            .with("A_OCTETS", octets(tile[0]))
-            .with("B_OCTETS", octets(tile[1]))
+            .with("MATRICES", rows * columns)
+            .with("DEPTHS", STEP / units.side)
+            .with("A_VECTORS", units.share(tile[0] * STEP, subgroups))
+            .with("B_VECTORS", units.share(tile[1] * STEP, subgroups))
             .with("A_ACROSS", across[0])
             .with("B_ACROSS", across[1]);
-        let matrix = [Tiling::tiles(tile[0]), Tiling::tiles(tile[1]), Tiling::chunks(step)];
+        let matrix = [Tiling::tiles(tile[0]), Tiling::tiles(tile[1]), Tiling::chunks(STEP)];
         Some(Self { dtype: units.dtype, across, matrix, shader, spec: spec(problem, matrix) })
     }
 }

@@ -17,20 +17,10 @@ use crate::dispatch::Slots;
 use crate::shader::{FILES, Shader};
 use crate::transfer::write_bytes_shader;
 
-const METAL: Abilities = Abilities {
-    half_matrices: Some(8),
-    single_matrices: Some(8),
-    subgroup: 32,
-    workgroup_bytes: 32 << 10,
-    is_metal: true,
-};
-const NVIDIA: Abilities = Abilities {
-    half_matrices: Some(16),
-    single_matrices: None,
-    subgroup: 32,
-    workgroup_bytes: 48 << 10,
-    is_metal: false,
-};
+const METAL: Abilities =
+    Abilities { half_matrices: Some(8), single_matrices: Some(8), subgroup: 32, workgroup_bytes: 32 << 10 };
+const NVIDIA: Abilities =
+    Abilities { half_matrices: Some(16), single_matrices: None, subgroup: 32, workgroup_bytes: 48 << 10 };
 
 /// Each shader that launches would run, and the bytes of parameters that it would be given.
 type Variants = HashMap<Shader, usize>;
@@ -83,11 +73,13 @@ fn validated(
     params_bytes: usize,
     workgroup_bytes: u64,
 ) -> (naga::Module, naga::valid::ModuleInfo) {
-    let source = shader.source().unwrap();
-    let module = naga::front::wgsl::parse_str(&source)
-        .unwrap_or_else(|cause| panic!("{shader:?}\n{}", cause.emit_to_string(&source)));
-    let info = Validator::new(ValidationFlags::all(), Capabilities::all()).validate(&module);
-    let info = info.unwrap_or_else(|cause| panic!("{shader:?}\n{}", cause.emit_to_string(&source)));
+    let [_, (module, info)] = [true, false].map(|for_software| {
+        let source = shader.source(for_software).unwrap();
+        let module = naga::front::wgsl::parse_str(&source)
+            .unwrap_or_else(|cause| panic!("{shader:?}\n{}", cause.emit_to_string(&source)));
+        let info = Validator::new(ValidationFlags::all(), Capabilities::all()).validate(&module);
+        (module, info.unwrap_or_else(|cause| panic!("{shader:?}\n{}", cause.emit_to_string(&source))))
+    });
     let bytes_of = |chosen: fn(&naga::GlobalVariable) -> bool| -> u64 {
         let variables = module.global_variables.iter().filter(|(_, variable)| chosen(variable));
         variables.map(|(_, variable)| u64::from(module.types[variable.ty].inner.size(module.to_ctx()))).sum()
@@ -128,7 +120,8 @@ fn every_cooperative_shader_for_metal_translates() {
     for file in ["cooperative_gemm.wgsl", "cooperative_attention.wgsl"] {
         for dtype in [DType::F16, DType::BF16, DType::F32] {
             let constant = format!("const T = {};", dtype.to_string().to_uppercase());
-            let is_it = |shader: &Shader| shader.file == file && shader.source().unwrap().contains(&constant);
+            let is_it =
+                |shader: &Shader| shader.file == file && shader.source(false).unwrap().contains(&constant);
             assert!(variants.keys().any(is_it), "no sample reaches {file} in {dtype}");
         }
     }

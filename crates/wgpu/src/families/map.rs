@@ -5,9 +5,11 @@ use truespan_core::problem::map::MapOp;
 use truespan_core::problem::{Dim, Halo, PadMode, Problem};
 use truespan_core::{KernelSpec, Layout, PerAxis, Result, Tiling, error};
 
-use super::{Recipe, Submit, THREADS, tune};
+use super::{Recipe, Submit, THREADS};
 use crate::dispatch::{Dispatch, Params, Slots, VECTOR_BYTES};
 use crate::shader::{Shader, Value};
+
+const VECTORS_PER_THREAD: u64 = 4;
 
 pub(super) struct Map<'a> {
     problem: &'a Problem,
@@ -25,13 +27,13 @@ impl<'a> Map<'a> {
             op,
             vector,
             spec: KernelSpec {
-                tiles_per_group: THREADS * tune("MAP_V", 2),
+                tiles_per_group: THREADS * VECTORS_PER_THREAD,
                 ..KernelSpec::new(op.name(), axes)
             },
         }
     }
 
-    fn shader(&self, spans_rows: bool) -> Result<Shader> {
+    fn shader(&self, spans_rows: bool, short_rows: bool) -> Result<Shader> {
         let halo = self.problem.operands.iter().flat_map(|operand| &operand.dims).find_map(Dim::halo);
         let edge = match halo.map(|halo| halo.mode) {
             None => "NO_EDGE",
@@ -57,8 +59,9 @@ impl<'a> Map<'a> {
             .with("EDGE", Value::Name(edge))
             .with("RANK", self.problem.axes.len() as u64)
             .with("VECTOR", self.vector)
-            .with("VECTORS_PER_THREAD", tune("MAP_V", 2))
-            .with("SPANS_ROWS", spans_rows))
+            .with("VECTORS_PER_THREAD", VECTORS_PER_THREAD)
+            .with("SPANS_ROWS", spans_rows)
+            .with("SHORT_ROWS", short_rows))
     }
 
     /// The two halves of the parameters' `value`.
@@ -140,6 +143,6 @@ impl Recipe for Map<'_> {
             );
         }
         let groups = steps.div_ceil(self.vector / per_step * self.spec.tiles_per_group);
-        submit(Dispatch::new(self.shader(spans_rows)?, groups, params))
+        submit(Dispatch::new(self.shader(spans_rows, last > 0 && extents[last] == 1)?, groups, params))
     }
 }

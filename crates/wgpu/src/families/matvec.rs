@@ -12,6 +12,7 @@ use crate::shader::Shader;
 
 const CHUNK: u64 = 1024;
 const STRANDS: u64 = 32;
+const EARLY_ROUNDS: u64 = 4;
 const JOIN_THREADS: u64 = 64;
 /// The levels of `join_chunks.wgsl`.
 const LEVELS: u64 = 4;
@@ -58,7 +59,7 @@ impl Recipe for Matvec {
                 self.dtype.size(),
                 VECTOR_BYTES,
             );
-            shader("matvec_rows.wgsl", THREADS).with("ALIGNED", aligned)
+            shader("matvec_rows.wgsl", THREADS).with("ALIGNED", aligned).with("EARLY_ROUNDS", EARLY_ROUNDS)
         } else {
             shader("matvec_columns.wgsl", THREADS)
         };

@@ -105,7 +105,3 @@ pub(crate) fn cooperative(problem: &Problem, abilities: Abilities) -> Option<Box
         _ => return None,
     })
 }
-
-pub(crate) fn tune(name: &str, default: u64) -> u64 {
-    std::env::var(name).ok().and_then(|value| value.parse().ok()).unwrap_or(default)
-}
