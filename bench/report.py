@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from rows import Ceiling
+from contest import Ceiling
 
-_COLUMNS = "{:<19}{:>11}{:>14}  {:<11}{:>14}{:>9}  {:<19}{:>13}{:>9}{:>9}{:>9}  {}"
+_COLUMNS = "{:<21}{:>11}{:>14}  {:<11}{:>14}{:>9}  {:<19}{:>15}{:>9}{:>9}{:>9}  {}"
 _HEADINGS = "row, time, rate, peer, its rate, ratio, target, of ceiling, peak, peer's, scratch, kernel"
 HEADER = _COLUMNS.format(*_HEADINGS.split(", "))
 
@@ -37,7 +37,7 @@ def show_time(seconds: float) -> str:
 
 
 def show_rate(rate: float, ceiling: Ceiling) -> str:
-    if ceiling != "gemm":
+    if ceiling not in ("gemm", "unmasked"):
         return f"{rate / 1e9:.1f} GB/s"
     return f"{rate / 1e12:.1f} TFLOP/s" if rate >= 1e13 else f"{rate / 1e9:.0f} GFLOP/s"
 

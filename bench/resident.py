@@ -18,9 +18,9 @@ import torch
 
 import rows
 import truespan as ts
+from contest import Bench, Ceiling, Contest
 from measure import median_seconds, median_wall_seconds
 from report import Outcome
-from rows import Bench, Ceiling
 
 _TOLERANCES = {"float32": 1e-5, "float16": 2e-3, "bfloat16": 2e-2}
 _MOST_SCRATCH_BYTES = 256_000_000
@@ -80,7 +80,7 @@ class Job:
 class Row:
     name: str
     job: Callable[[Adapter], Job]
-    peers: Callable[[Bench], rows.Contest] | None = None
+    peers: Callable[[Bench], Contest] | None = None
     least_share: float | None = None
     least_teraflops: int | None = None
 
@@ -178,7 +178,7 @@ def check(adapter: Adapter) -> Job:
     return Job(partial(ts.check, x), "read", x.nbytes, finds_a_last_nan)
 
 
-def _attention_peers(half: str) -> Callable[[Bench], rows.Contest]:
+def _attention_peers(half: str) -> Callable[[Bench], Contest]:
     return lambda bench: rows.attention(replace(bench, half=half), length=33654)
 
 

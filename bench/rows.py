@@ -1,11 +1,10 @@
-"""The workloads. A row is a function that makes a `Contest`, and one line of `ROWS`."""
+"""The founding workloads. A row is a function that makes a `Contest`, and one line of `ROWS`."""
 
 from __future__ import annotations
 
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
@@ -14,67 +13,8 @@ import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import truespan as ts
+from contest import Bench, Ceiling, Contest, Row
 from measure import Work, median_seconds
-
-Ceiling = Literal["read", "fill", "gemm"]
-
-
-@dataclass(frozen=True)
-class Bench:
-    """Where the rows run, and how large they are."""
-
-    device: str
-    shrink: int = 1
-    half: str = "bfloat16"
-
-    @property
-    def cuda(self) -> bool:
-        return self.device != "cpu"
-
-    @property
-    def dtype(self) -> Any:
-        """What models compute in on this device."""
-        return getattr(torch, self.half) if self.cuda else torch.float32
-
-    def size(self, *, cuda: int, cpu: int) -> int:
-        return max((cuda if self.cuda else cpu) // self.shrink, 1)
-
-    def random(self, *shape: int, dtype: Any = None) -> Any:
-        dtype = dtype or self.dtype
-        if self.cuda:
-            return torch.randn(shape, dtype=dtype, device=self.device)
-        # PyTorch's generator would take longer than the benchmark.
-        return torch.from_dlpack(ts.random.normal(shape, seed=int(torch.randint(2**62, ())), dtype=dtype))
-
-    def products(self, a: Any, b: Any) -> dict[str, Work]:
-        """The peers' ways to `a @ b`."""
-        if self.cuda:
-            return {"cuBLAS": lambda: a @ b}
-        left, right = a.numpy(), b.numpy()
-        return {"PyTorch": lambda: a @ b, "NumPy": lambda: left @ right}
-
-
-@dataclass(frozen=True)
-class Contest:
-    ours: partial[Any]
-    peers: dict[str, Work]
-    ceiling: Ceiling
-    amount: int
-    """Bytes read, bytes written or floating-point operations, as `ceiling` says."""
-    agree: Callable[[], bool] | None = None
-    """Compares ours with the peer, where their results are not arrays of the same values."""
-    calls: int = 1
-    """Calls in one timing, where one alone is too short to time."""
-
-
-@dataclass(frozen=True)
-class Row:
-    name: str
-    contest: Callable[[Bench], Contest]
-    cuda_target: float | None = None
-    cpu_target: float | None = None
-    of_ceiling: bool = False
-    """Whether the targets are shares of the ceiling, not ratios to the fastest peer."""
 
 
 def attention(
@@ -186,19 +126,22 @@ ROWS = [
     Row("linear-7168-5376", partial(linear, given=7168, made=5376)),
     Row("linear-5376-28672", partial(linear, given=5376, made=28672)),
     Row("linear-14336-5376", partial(linear, given=14336, made=5376)),
-    Row("check", check, 0.85, 0.8, of_ceiling=True),
+    Row("check", check, 0.85, 0.8, of_ceiling="always"),
     Row("small-call", small_call),
 ]
 
 
 def ceiling_peers(bench: Bench, ceiling: Ceiling) -> tuple[dict[str, Work], int]:
-    """The peers' fastest ways to read, fill or multiply, and the amount that each does."""
+    """The peers' fastest ways to read, fill, copy or multiply, and the amount that each does."""
     if ceiling == "gemm":
         contest = gemm(bench)
         return contest.peers, contest.amount
     x = bench.random(bench.size(cuda=2**16, cpu=2**14), 2**14, dtype=torch.float32)
     if ceiling == "fill":
         return {"fill": lambda: x.fill_(1), "zero": x.zero_}, x.nbytes
+    if ceiling == "copy":
+        y = torch.empty_like(x)
+        return {"add": lambda: torch.add(x, 1, out=y), "copy": lambda: y.copy_(x)}, 2 * x.nbytes
     return {"sum": x.sum, **bench.products(x, x[0])}, x.nbytes
 
 

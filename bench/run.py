@@ -18,11 +18,16 @@ from pathlib import Path
 import numpy as np
 import torch
 
+import families
 import resident
+import rows
 import truespan as ts
+from contest import Bench, Row
 from measure import agree, median_seconds, with_peak_bytes
 from report import HEADER, Outcome, show, show_rate
-from rows import ROWS, Bench, Row, ceiling_peers, ceiling_rate, founding_matrix
+from rows import ceiling_peers, ceiling_rate, founding_matrix
+
+ROWS = rows.ROWS + families.ROWS
 
 
 def run(row: Row, bench: Bench, budget: float) -> Outcome:
@@ -36,7 +41,13 @@ def run(row: Row, bench: Bench, budget: float) -> Outcome:
         del theirs
     del ours
     # A ceiling that is the target takes turns with the row, as a peer does.
-    rivals, rivals_amount = ceiling_peers(bench, contest.ceiling) if row.of_ceiling else ({}, 0)
+    of_ceiling = row.aims_at_ceiling(bench)
+    if contest.unmasked:
+        rivals, rivals_amount = {"unmasked": contest.unmasked[0]}, contest.unmasked[1]
+    else:
+        rivals, rivals_amount = ceiling_peers(bench, contest.ceiling) if of_ceiling else ({}, 0)
+    for work in rivals.values():
+        work()
     rivals = {f"ceiling: {name}": work for name, work in rivals.items()}
     times = median_seconds(
         {"ours": contest.ours, **contest.peers, **rivals}, bench.cuda, budget, contest.calls
@@ -63,8 +74,8 @@ def run(row: Row, bench: Bench, budget: float) -> Outcome:
         ceiling=contest.ceiling,
         ceiling_rate=ceiling,
         share_of_ceiling=share,
-        target=None if target is None else f"{target}{'' if row.of_ceiling else 'x'}",
-        met=None if target is None else (share if row.of_ceiling else ratio) >= target,
+        target=None if target is None else f"{target}{'' if of_ceiling else 'x'}",
+        met=None if target is None else (share if of_ceiling else ratio) >= target,
         agrees=agrees,
         peak_bytes=peak,
         peer_peak_bytes=peer_peaks[peer],
@@ -136,8 +147,12 @@ def main() -> int:
             print(show(outcomes[-1]), flush=True)
         except (ts.Error, RuntimeError, MemoryError) as failure:
             failures[name] = str(failure)
-            print(f"{name:<19}FAILED: {failure}", flush=True)
-    ceilings = {outcome.ceiling: outcome.ceiling_rate for outcome in outcomes if outcome.ceiling_rate}
+            print(f"{name:<21}FAILED: {failure}", flush=True)
+    ceilings = {
+        outcome.ceiling: outcome.ceiling_rate
+        for outcome in outcomes
+        if outcome.ceiling_rate and outcome.ceiling != "unmasked"
+    }
     print("\nCeilings:", ", ".join(f"{name} {show_rate(rate, name)}" for name, rate in ceilings.items()))
     if given.json:
         report = {

@@ -10,6 +10,19 @@ from frameworks import KINDS, load, need
 # JAX would take most of a GPU that the other frameworks need too.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
+NOTES = []
+
+
+def pytest_terminal_summary(terminalreporter):
+    for line in NOTES:
+        terminalreporter.write_line(line)
+
+
+@pytest.fixture(scope="session")
+def notes():
+    """Lines to print after the run."""
+    return NOTES
+
 
 @pytest.fixture(params=KINDS)
 def framework(request):

@@ -51,17 +51,18 @@ def test_vit_sees_a_cat_as_pytorch_does():
     assert float(printed.split()[-1]) < 1e-3
 
 
+@pytest.mark.parametrize("example", ["qwen_block", "h3_block", "vae_stage"])
+def test_the_models_match_pytorch(example, device):
+    printed = run(sys.executable, f"examples/{example}.py", "--device", device)
+    assert float(printed.split()[-1]) < 1e-5
+
+
 def test_the_benchmark_agrees_with_its_peers(tmp_path):
-    options = ["--device", "cpu", "--shrink", "64", "--seconds", "0.01", "--json", tmp_path / "bench.json"]
-    run(
-        sys.executable,
-        "bench/run.py",
-        "--only",
-        "attention-bshd,matvec-slice,pad,patch-embed,check",
-        *options,
-    )
+    options = ["--device", "cpu", "--shrink", "128", "--seconds", "0.01", "--json", tmp_path / "bench.json"]
+    run(sys.executable, "bench/run.py", *options)
     rows = json.loads((tmp_path / "bench.json").read_text())["rows"]
-    assert [row["agrees"] for row in rows] == [True] * 5
+    assert len(rows) > 40
+    assert all(row["agrees"] for row in rows)
 
 
 def test_the_wgpu_benchmark_agrees_with_its_references(tmp_path):

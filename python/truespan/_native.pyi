@@ -1,6 +1,6 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import EllipsisType
-from typing import Any, Literal, ParamSpec, SupportsFloat, SupportsIndex, TypeAlias, TypeVar, final
+from typing import Any, Literal, ParamSpec, SupportsFloat, SupportsIndex, TypeAlias, TypeVar, final, overload
 
 from numpy.typing import NDArray
 
@@ -13,6 +13,8 @@ _Ints: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 _Widths: TypeAlias = SupportsIndex | Sequence[_Ints]
 _Index: TypeAlias = SupportsIndex | slice | EllipsisType | None
 _PadMode: TypeAlias = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
+_Layout: TypeAlias = Literal["channels_first", "channels_last"]
+_Heads: TypeAlias = Literal["bhsd", "bshd", "thd"]
 # A name, or a dtype of NumPy, ml_dtypes, PyTorch, MLX or JAX.
 _DTypeLike: TypeAlias = object
 # A name, or anything that prints as one, such as a torch.device.
@@ -22,21 +24,70 @@ __all__ = [
     "Plan",
     "Tensor",
     "__version__",
+    "abs",
+    "add",
+    "all",
+    "any",
+    "arange",
+    "argmax",
+    "argmin",
     "asarray",
     "attention",
+    "avg_pool",
     "check",
+    "clip",
     "command_line",
+    "concat",
     "conv",
+    "conv_transpose",
     "copy",
+    "cumsum",
+    "divide",
+    "equal",
+    "exp",
     "explain",
     "full",
+    "gelu",
+    "greater",
+    "greater_equal",
+    "group_norm",
+    "integers",
+    "layer_norm",
+    "less",
+    "less_equal",
     "limits",
     "linear",
+    "log",
     "matmul",
+    "max",
+    "max_pool",
+    "maximum",
+    "mean",
+    "merge_attention",
+    "min",
+    "minimum",
+    "multiply",
+    "negative",
     "normal",
+    "not_equal",
     "pad",
+    "rms_norm",
+    "rope",
+    "scatter",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "split",
+    "sqrt",
+    "subtract",
+    "sum",
     "synchronize",
+    "take",
+    "tanh",
+    "uniform",
+    "upsample",
     "usable_devices",
+    "where",
 ]
 
 __version__: str
@@ -166,10 +217,11 @@ def conv(
     dilation: _Ints = 1,
     groups: SupportsIndex = 1,
     padding_mode: _PadMode = "constant",
-    layout: Literal["channels_first", "channels_last"] = "channels_first",
+    layout: _Layout = "channels_first",
     out: Any = None,
     device: _DeviceLike = None,
 ) -> _Array: ...
+@overload
 def attention(
     q: _Array,
     k: Any,
@@ -178,12 +230,273 @@ def attention(
     scale: SupportsFloat | None = None,
     causal: bool | Literal["top_left", "bottom_right"] = False,
     mask: Any = None,
-    window: tuple[int, int] | None = None,
+    window: tuple[int | None, int | None] | None = None,
     softcap: SupportsFloat | None = None,
     cu_seqlens_q: Any = None,
     cu_seqlens_k: Any = None,
-    layout: Literal["bhsd", "bshd", "thd"] = "bhsd",
-    return_lse: bool = False,
+    layout: _Heads = "bhsd",
+    return_lse: Literal[False] = False,
     out: Any = None,
     device: _DeviceLike = None,
+) -> _Array: ...
+@overload
+def attention(
+    q: _Array,
+    k: Any,
+    v: Any,
+    *,
+    scale: SupportsFloat | None = None,
+    causal: bool | Literal["top_left", "bottom_right"] = False,
+    mask: Any = None,
+    window: tuple[int | None, int | None] | None = None,
+    softcap: SupportsFloat | None = None,
+    cu_seqlens_q: Any = None,
+    cu_seqlens_k: Any = None,
+    layout: _Heads = "bhsd",
+    return_lse: Literal[True],
+    out: Any = None,
+    device: _DeviceLike = None,
+) -> tuple[_Array, _Array]: ...
+@overload
+def merge_attention(
+    outputs: Sequence[_Array],
+    lses: Sequence[Any],
+    *,
+    layout: _Heads | None = None,
+    return_lse: Literal[False] = False,
+    out: Any = None,
+    device: _DeviceLike = None,
+) -> _Array: ...
+@overload
+def merge_attention(
+    outputs: Sequence[_Array],
+    lses: Sequence[Any],
+    *,
+    layout: _Heads | None = None,
+    return_lse: Literal[True],
+    out: Any = None,
+    device: _DeviceLike = None,
+) -> tuple[_Array, _Array]: ...
+def rope(
+    x: _Array, cos: Any, sin: Any, *, interleaved: bool = False, out: Any = None, device: _DeviceLike = None
+) -> _Array: ...
+def conv_transpose(
+    x: _Array,
+    w: Any,
+    bias: Any = None,
+    *,
+    stride: _Ints = 1,
+    padding: _Widths = 0,
+    output_padding: _Ints = 0,
+    dilation: _Ints = 1,
+    groups: SupportsIndex = 1,
+    layout: _Layout = "channels_first",
+    out: Any = None,
+    device: _DeviceLike = None,
+) -> _Array: ...
+def upsample(
+    x: _Array,
+    scale: SupportsFloat | Sequence[SupportsFloat],
+    *,
+    mode: Literal["nearest", "linear"] = "nearest",
+    layout: _Layout = "channels_first",
+    out: Any = None,
+    device: _DeviceLike = None,
+) -> _Array: ...
+def max_pool(
+    x: _Array,
+    kernel: _Ints,
+    *,
+    stride: _Ints | None = None,
+    padding: _Widths = 0,
+    layout: _Layout = "channels_first",
+    out: Any = None,
+    device: _DeviceLike = None,
+) -> _Array: ...
+def avg_pool(
+    x: _Array,
+    kernel: _Ints,
+    *,
+    stride: _Ints | None = None,
+    padding: _Widths = 0,
+    layout: _Layout = "channels_first",
+    out: Any = None,
+    device: _DeviceLike = None,
+) -> _Array: ...
+def concat(
+    arrays: Sequence[_Array], axis: SupportsIndex = 0, *, out: Any = None, device: _DeviceLike = None
+) -> _Array: ...
+def split(x: _Array, sections_or_indices: _Ints, axis: SupportsIndex = 0) -> list[_Array]: ...
+def take(
+    x: _Array, indices: Any, axis: SupportsIndex = 0, *, out: Any = None, device: _DeviceLike = None
+) -> _Array: ...
+def scatter(
+    x: _Array,
+    indices: Any,
+    updates: Any,
+    axis: SupportsIndex = 0,
+    reduce: Literal["add"] | None = None,
+    *,
+    out: Any = None,
+    device: _DeviceLike = None,
+) -> _Array: ...
+def arange(
+    n: SupportsIndex, dtype: _DTypeLike = "int64", *, out: Any = None, device: _DeviceLike = None
+) -> Tensor: ...
+def uniform(
+    shape: _Ints,
+    *,
+    seed: SupportsIndex,
+    offset: SupportsIndex = 0,
+    dtype: _DTypeLike = "float32",
+    out: Any = None,
+    device: _DeviceLike = None,
+) -> Tensor: ...
+def integers(
+    low: SupportsIndex,
+    high: SupportsIndex,
+    shape: _Ints,
+    *,
+    seed: SupportsIndex,
+    offset: SupportsIndex = 0,
+    dtype: _DTypeLike = "int64",
+    out: Any = None,
+    device: _DeviceLike = None,
+) -> Tensor: ...
+def softmax(
+    x: _Array, axis: SupportsIndex = -1, *, out: Any = None, device: _DeviceLike = None
+) -> _Array: ...
+def layer_norm(
+    x: _Array,
+    weight: Any = None,
+    bias: Any = None,
+    eps: SupportsFloat = 1e-5,
+    *,
+    out: Any = None,
+    device: _DeviceLike = None,
+) -> _Array: ...
+def rms_norm(
+    x: _Array, weight: Any = None, eps: SupportsFloat = 1e-6, *, out: Any = None, device: _DeviceLike = None
+) -> _Array: ...
+def group_norm(
+    x: _Array,
+    groups: SupportsIndex,
+    weight: Any = None,
+    bias: Any = None,
+    eps: SupportsFloat = 1e-5,
+    *,
+    layout: _Layout = "channels_first",
+    out: Any = None,
+    device: _DeviceLike = None,
+) -> _Array: ...
+def sum(
+    x: _Array,
+    axis: _Ints | None = None,
+    keepdims: bool = False,
+    dtype: _DTypeLike = None,
+    *,
+    out: Any = None,
+    device: _DeviceLike = None,
+) -> _Array: ...
+def mean(
+    x: _Array,
+    axis: _Ints | None = None,
+    keepdims: bool = False,
+    dtype: _DTypeLike = None,
+    *,
+    out: Any = None,
+    device: _DeviceLike = None,
+) -> _Array: ...
+def max(
+    x: _Array,
+    axis: _Ints | None = None,
+    keepdims: bool = False,
+    dtype: _DTypeLike = None,
+    *,
+    out: Any = None,
+    device: _DeviceLike = None,
+) -> _Array: ...
+def min(
+    x: _Array,
+    axis: _Ints | None = None,
+    keepdims: bool = False,
+    dtype: _DTypeLike = None,
+    *,
+    out: Any = None,
+    device: _DeviceLike = None,
+) -> _Array: ...
+def argmax(
+    x: _Array,
+    axis: _Ints | None = None,
+    keepdims: bool = False,
+    dtype: _DTypeLike = None,
+    *,
+    out: Any = None,
+    device: _DeviceLike = None,
+) -> _Array: ...
+def argmin(
+    x: _Array,
+    axis: _Ints | None = None,
+    keepdims: bool = False,
+    dtype: _DTypeLike = None,
+    *,
+    out: Any = None,
+    device: _DeviceLike = None,
+) -> _Array: ...
+def any(
+    x: _Array,
+    axis: _Ints | None = None,
+    keepdims: bool = False,
+    dtype: _DTypeLike = None,
+    *,
+    out: Any = None,
+    device: _DeviceLike = None,
+) -> _Array: ...
+def all(
+    x: _Array,
+    axis: _Ints | None = None,
+    keepdims: bool = False,
+    dtype: _DTypeLike = None,
+    *,
+    out: Any = None,
+    device: _DeviceLike = None,
+) -> _Array: ...
+def cumsum(
+    x: _Array,
+    axis: SupportsIndex | None = None,
+    dtype: _DTypeLike = None,
+    *,
+    out: Any = None,
+    device: _DeviceLike = None,
+) -> _Array: ...
+def add(a: Any, b: Any, *, out: Any = None, device: _DeviceLike = None) -> Any: ...
+def subtract(a: Any, b: Any, *, out: Any = None, device: _DeviceLike = None) -> Any: ...
+def multiply(a: Any, b: Any, *, out: Any = None, device: _DeviceLike = None) -> Any: ...
+def divide(a: Any, b: Any, *, out: Any = None, device: _DeviceLike = None) -> Any: ...
+def maximum(a: Any, b: Any, *, out: Any = None, device: _DeviceLike = None) -> Any: ...
+def minimum(a: Any, b: Any, *, out: Any = None, device: _DeviceLike = None) -> Any: ...
+def equal(a: Any, b: Any, *, out: Any = None, device: _DeviceLike = None) -> Any: ...
+def not_equal(a: Any, b: Any, *, out: Any = None, device: _DeviceLike = None) -> Any: ...
+def less(a: Any, b: Any, *, out: Any = None, device: _DeviceLike = None) -> Any: ...
+def less_equal(a: Any, b: Any, *, out: Any = None, device: _DeviceLike = None) -> Any: ...
+def greater(a: Any, b: Any, *, out: Any = None, device: _DeviceLike = None) -> Any: ...
+def greater_equal(a: Any, b: Any, *, out: Any = None, device: _DeviceLike = None) -> Any: ...
+def where(condition: Any, a: Any, b: Any, *, out: Any = None, device: _DeviceLike = None) -> Any: ...
+def abs(x: _Array, *, out: Any = None, device: _DeviceLike = None) -> _Array: ...
+def negative(x: _Array, *, out: Any = None, device: _DeviceLike = None) -> _Array: ...
+def exp(x: _Array, *, out: Any = None, device: _DeviceLike = None) -> _Array: ...
+def log(x: _Array, *, out: Any = None, device: _DeviceLike = None) -> _Array: ...
+def sqrt(x: _Array, *, out: Any = None, device: _DeviceLike = None) -> _Array: ...
+def tanh(x: _Array, *, out: Any = None, device: _DeviceLike = None) -> _Array: ...
+def sigmoid(x: _Array, *, out: Any = None, device: _DeviceLike = None) -> _Array: ...
+def silu(x: _Array, *, out: Any = None, device: _DeviceLike = None) -> _Array: ...
+def gelu(
+    x: _Array,
+    approximate: bool | Literal["none", "tanh"] = "none",
+    *,
+    out: Any = None,
+    device: _DeviceLike = None,
+) -> _Array: ...
+def clip(
+    x: _Array, min: Any = None, max: Any = None, *, out: Any = None, device: _DeviceLike = None
 ) -> _Array: ...

@@ -99,7 +99,8 @@ impl DType {
     }
 
     /// The least and greatest value of an integer type.
-    pub(crate) fn integer_range(self) -> Option<(i128, i128)> {
+    #[doc(hidden)]
+    pub fn integer_range(self) -> Option<(i128, i128)> {
         Some(match self {
             Self::Bool => (0, 1),
             Self::U8 => (0, u8::MAX.into()),

@@ -50,12 +50,14 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     findings: Option<Box<Findings>>,
+    /// For a limit that is too low: how early it is looked at, and what it must be raised to.
+    asked: (u8, u64),
 }
 
 impl Error {
     /// An error of the given kind.
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string(), findings: None }
+        Self { kind, message: message.to_string(), findings: None, asked: (0, 0) }
     }
 
     /// What kind of thing went wrong.
@@ -71,6 +73,21 @@ impl Error {
     #[doc(hidden)]
     pub fn bad_tensor(findings: Findings, message: impl Display) -> Self {
         Self { findings: Some(Box::new(findings)), ..Self::new(ErrorKind::BadTensor, message) }
+    }
+
+    pub(crate) fn asking_for(self, precedence: u8, amount: u64) -> Self {
+        Self { asked: (precedence, amount), ..self }
+    }
+
+    /// Of the refusals of one call's problems, the one that asks for the most, so that one change of a
+    /// limit serves them all.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn or_greedier(self, others: impl Iterator<Item = Self>) -> Self {
+        if self.kind != ErrorKind::Limits {
+            return self;
+        }
+        others.fold(self, |most, other| if other.asked > most.asked { other } else { most })
     }
 
     /// Opens the message with the call that it belongs to.

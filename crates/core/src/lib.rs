@@ -12,6 +12,7 @@
 mod backend;
 mod dtype;
 mod error;
+pub mod formula;
 mod layout;
 mod limits;
 pub mod overlap;

@@ -73,7 +73,8 @@ impl Scalar {
     }
 
     /// The value after rounding to the float type `dtype`.
-    pub(crate) fn rounded(self, dtype: DType) -> Result<f64> {
+    #[doc(hidden)]
+    pub fn rounded(self, dtype: DType) -> Result<f64> {
         let [a, b, c, d, ..] = self.to_bits(dtype)?.to_le_bytes();
         Ok(match dtype {
             DType::F16 => f16::from_le_bytes([a, b]).into(),

@@ -107,6 +107,10 @@ impl Backend for Cpu {
     fn select<'a>(&'a self, problem: &'a Problem, limits: &Limits) -> Result<Box<dyn Kernel + 'a>> {
         let kernel: Result<Box<dyn Kernel + 'a>> = match problem.family {
             Family::Map(op) => crate::map::select(self, problem, op),
+            Family::Elementwise(formula) => crate::map::formula::select(self, problem, formula),
+            Family::Fold(folding) => crate::fold::select(self, problem, folding),
+            Family::Index(op) => crate::index::select(self, problem, op),
+            Family::Stencil(op) => crate::stencil::select(self, problem, op),
             Family::Reduce(op) => crate::reduce::select(self, problem, op),
             Family::Matmul => crate::matmul::select(self, problem, limits),
             Family::Conv => crate::conv::select(self, problem, limits),

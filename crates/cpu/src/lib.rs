@@ -8,14 +8,18 @@ mod autovec;
 mod backend;
 mod conv;
 mod element;
+mod fold;
 mod gemm;
+mod index;
 mod isa;
 mod map;
 mod matmul;
 mod memory;
+mod number;
 mod per_process;
 mod reduce;
 mod simd;
+mod stencil;
 mod threads;
 mod walk;
 

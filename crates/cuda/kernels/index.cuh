@@ -30,6 +30,11 @@ template <int DIMS, class N = i64> struct Coordinates {
         at[0] = index;
     }
 
+    template <class Narrow> DEVICE explicit Coordinates(const Coordinates<DIMS, Narrow>& narrow) {
+#pragma unroll
+        for (int dim = 0; dim < DIMS; ++dim) at[dim] = narrow.at[dim];
+    }
+
     DEVICE i64 dot(const i64 (&strides)[DIMS]) const {
         i64 offset = 0;
 #pragma unroll

@@ -6,11 +6,10 @@
 //   FULL         every vector is whole and aligned in the output.
 //   UNIT_STRIDE  the source's rows lie in runs.
 //   Index        the type of a coordinate. Offsets are 64 bits wide whatever it is.
-#include "index.cuh"
+#include "edges.cuh"
 #include "random.cuh"
 
 enum class Source { Tensor, Constant, Normal };
-enum class Edge { None, Constant, Edge, Reflect, Symmetric, Wrap };
 
 struct Params {
     Out* out;
@@ -28,24 +27,8 @@ struct Params {
 CHECK_PARAMS(Params);
 
 constexpr int LAST = RANK - 1;
-constexpr bool PADS = EDGE != Edge::None, PADS_WITH_ELEMENTS = PADS && EDGE != Edge::Constant;
 using Values = Pack<In, VECTOR>;
 using Held = Words<Values>;
-
-// The element that stands at a position beyond the ends of a dim.
-__device__ __noinline__ Index stand_in(Index position, Index length) {
-    if (EDGE == Edge::Edge || length == 1) return position < 0 ? 0 : length - 1;
-    using Phase = Unsigned<Index>;
-    const Phase period = EDGE == Edge::Wrap ? length : 2 * Phase(length) - (EDGE == Edge::Reflect ? 2 : 0);
-    const Phase phase = position < 0 ? period - 1 - Phase(-1 - position) % period : position % period;
-    return phase < length ? phase : period - phase - (EDGE == Edge::Symmetric);
-}
-
-DEVICE bool is_inside(Index position, Index length) { return Unsigned<Index>(position) < Unsigned<Index>(length); }
-
-DEVICE Index source_of(Index position, Index length) {
-    return PADS_WITH_ELEMENTS && !is_inside(position, length) ? stand_in(position, length) : position;
-}
 
 // Where a step of the walk lies.
 struct Place {
@@ -62,8 +45,8 @@ struct Place {
 #pragma unroll
         for (int dim = 0; dim < LAST; ++dim) {
             const Index position = coordinates.at[dim] + (PADS ? Index(p.shifts[dim]) : 0);
-            if (EDGE == Edge::Constant) has_row &= is_inside(position, p.lengths[dim]);
-            row += i64(Unsigned<Index>(source_of(position, p.lengths[dim]))) * p.in_strides[dim];
+            if (EDGE == Edge::Constant) has_row &= is_inside<Index>(position, p.lengths[dim]);
+            row += i64(Unsigned<Index>(source_of<Index>(position, p.lengths[dim]))) * p.in_strides[dim];
         }
     }
 };

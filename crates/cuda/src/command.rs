@@ -1,7 +1,10 @@
 //! What a launch asks of the device, as plain data.
 
+use std::iter::{repeat, repeat_n};
+
 use smallvec::SmallVec;
 use truespan_core::plan::Matrices;
+use truespan_core::problem::conv::Read;
 
 use crate::program::Program;
 use crate::tensor_map::TensorMap;
@@ -54,6 +57,37 @@ impl Params {
     /// A `Divisor` of `index.cuh` for each value, none of which is zero.
     pub fn divisors(&mut self, values: impl IntoIterator<Item = u64>) -> &mut Self {
         self.words(values.into_iter().flat_map(divisor))
+    }
+
+    /// A `Walk` of `runs.cuh` over `extents` in vectors of `vector`, from the strides of each track. It has
+    /// `rank` dims, so those that it lacks come first, with length 1. Returns the count of vectors.
+    pub fn walk<S: IntoIterator<Item = i64>>(
+        &mut self,
+        rank: usize,
+        extents: &[u64],
+        vector: u64,
+        tracks: impl IntoIterator<Item = S>,
+    ) -> u64 {
+        let (&columns, rows) = extents.split_last().unwrap_or((&1, &[]));
+        let counts = || {
+            repeat_n(1, rank - 1 - rows.len()).chain(rows.iter().copied()).chain([columns.div_ceil(vector)])
+        };
+        self.words([counts().product(), columns]).divisors(counts());
+        for strides in tracks {
+            self.signed(
+                repeat_n(0, rank - extents.len()).chain(strides.into_iter().chain(repeat(0))).take(rank),
+            );
+        }
+        counts().product()
+    }
+
+    /// A `Sampling` of `edges.cuh` for each read.
+    pub fn reads(&mut self, reads: &[Read]) -> &mut Self {
+        for read in reads {
+            self.words([read.step, read.dilation, read.phase, read.shift.cast_unsigned(), read.length])
+                .divisors([read.divisor]);
+        }
+        self
     }
 
     /// A `Matrices` of `index.cuh`.

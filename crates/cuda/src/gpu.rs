@@ -11,22 +11,13 @@ use truespan_core::{
 };
 
 use crate::driver::{DeviceContext, Driver, checked, query, raw_stream};
-use crate::families::{self, Card, Recipe};
+use crate::families::{self, Card, Cores, Recipe};
 use crate::memory::Pool;
 use crate::nvrtc::Nvrtc;
 use crate::queue::Queue;
 
 /// Blocks along a grid's first axis, the only one that our kernels use.
 const LARGEST_GRID: u64 = (1 << 31) - 1;
-
-/// Which kernels a GPU may use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kernels {
-    /// The fastest that the card has.
-    Best,
-    /// Those that run on every card.
-    General,
-}
 
 pub struct Gpu {
     context: DeviceContext,
@@ -38,8 +29,8 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    /// Opens a GPU, or says why it cannot be used.
-    pub fn open(ordinal: usize, kernels: Kernels) -> Result<Self> {
+    /// Opens a GPU, or says why it cannot be used. It uses the best of its cores, up to `most`.
+    pub fn open(ordinal: usize, most: Cores) -> Result<Self> {
         let driver = Driver::get()?;
         let nvrtc = Nvrtc::load(driver.cuda_major)?;
         let context = DeviceContext::open(driver, ordinal)?;
@@ -49,7 +40,11 @@ impl Gpu {
         let name = context.name()?;
         ensure!(capability >= 75, Device, "{name} is sm_{capability}; use a GPU of sm_75 or later");
         let card = Card {
-            is_hopper: capability == 90 && kernels == Kernels::Best,
+            cores: most.min(match capability {
+                90 => Cores::Hopper,
+                80.. => Cores::Mma,
+                _ => Cores::General,
+            }),
             multiprocessors: context
                 .attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
         };
@@ -67,7 +62,11 @@ impl Gpu {
 impl Backend for Gpu {
     fn info(&self) -> DeviceInfo {
         let (major, minor) = self.queue.nvrtc.version;
-        let kernels = if self.card.is_hopper { "Hopper" } else { "general" };
+        let kernels = match self.card.cores {
+            Cores::Hopper => "Hopper",
+            Cores::Mma => "mma.sync",
+            Cores::General => "general",
+        };
         let (capability, multiprocessors) = (self.capability, self.card.multiprocessors);
         let detail = format!(
             "sm_{capability}, {multiprocessors} multiprocessors, {kernels} kernels, NVRTC {major}.{minor}"

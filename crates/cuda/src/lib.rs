@@ -15,5 +15,6 @@ mod program;
 mod queue;
 mod tensor_map;
 
-pub use gpu::{Gpu, Kernels};
+pub use families::Cores;
+pub use gpu::Gpu;
 pub use libraries::add_library_root;

@@ -4,6 +4,7 @@ use std::fmt::Write;
 use std::sync::LazyLock;
 
 use smallvec::SmallVec;
+use truespan_core::formula::script::{Dialect, Script};
 use truespan_core::{DType, Result, error};
 
 use crate::cache::Cache;
@@ -17,36 +18,59 @@ macro_rules! files {
 
 /// A file's entry point is named by its path, as `hopper_gemm` for `hopper/gemm.cu`.
 pub(crate) const KERNELS: &[(&str, &str)] = files![
+    "ampere/attention.cu",
+    "ampere/conv.cu",
+    "ampere/gemm.cu",
     "attention.cu",
     "check.cu",
     "conv.cu",
+    "elementwise.cu",
     "few_rows.cu",
+    "fold.cu",
     "gemm.cu",
     "hopper/attention.cu",
+    "hopper/conv.cu",
     "hopper/gemm.cu",
     "join_chunks.cu",
+    "join_segments.cu",
+    "join_states.cu",
     "map.cu",
     "matvec_columns.cu",
     "matvec_rows.cu",
+    "scatter.cu",
+    "stencil.cu",
+    "take.cu",
+    "tensor/mask_bits.cu",
     "transpose.cu",
 ];
 
 /// Headers are included by their file names alone.
 const HEADERS: &[(&str, &str)] = files![
+    "ampere/mma.cuh",
+    "ampere/staged_product.cuh",
     "chunked.cuh",
+    "edges.cuh",
     "elements.cuh",
     "heads.cuh",
-    "hopper/attention_ends.cuh",
     "hopper/gemm_epilogue.cuh",
     "hopper/pipeline.cuh",
-    "hopper/softmax.cuh",
+    "hopper/ring_product.cuh",
     "hopper/tma.cuh",
     "hopper/wgmma.cuh",
+    "images.cuh",
     "index.cuh",
+    "indexed.cuh",
     "main_loop.cuh",
     "matvec.cuh",
+    "numbers.cuh",
     "product.cuh",
     "random.cuh",
+    "runs.cuh",
+    "sweep.cuh",
+    "tensor/attention_ends.cuh",
+    "tensor/closing.cuh",
+    "tensor/fragments.cuh",
+    "tensor/softmax.cuh",
     "tile_product.cuh",
     "totals.cuh",
 ];
@@ -59,7 +83,17 @@ pub(crate) enum Value {
     Type(&'static str),
     /// Text that stands where the option is named.
     Text(&'static str),
+    /// Functions that stand there.
+    Script(Script),
 }
+
+const CUDA: Dialect = Dialect {
+    head: |name, arguments, results| {
+        format!("DEVICE Numbers<{results}> {name}(const Numbers<{arguments}>& x)")
+    },
+    binding: "[[maybe_unused]] const Number",
+    list: ["{", "}"],
+};
 
 impl From<u64> for Value {
     fn from(number: u64) -> Self {
@@ -156,6 +190,9 @@ impl Program {
             Value::Flag(flag) => format!("[[maybe_unused]] constexpr bool {name} = {flag};\n"),
             Value::Type(type_name) => format!("using {name} = {type_name};\n"),
             Value::Text(text) => format!("#define {name} {text}\n"),
+            Value::Script(script) => {
+                format!("#define {name} {}\n", script.source(&CUDA).replace('\n', " \\\n"))
+            }
         };
         self.options.iter().map(declaration).collect()
     }

@@ -19,6 +19,12 @@ impl Expected {
         Self { value, slack: 0.0, format }
     }
 
+    /// Likewise, but a zero may have either sign.
+    pub(crate) fn either_zero(value: Value, format: Format) -> Self {
+        let is_zero = format.is_float() && value.real() == 0.0;
+        Self { value, slack: if is_zero { f64::from_bits(1) } else { 0.0 }, format }
+    }
+
     /// Whether `seen` is the rounding of some number within the slack of the value.
     pub fn admits(&self, seen: Value) -> bool {
         let (value, real) = (self.value.real(), seen.real());

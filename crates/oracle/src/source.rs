@@ -35,6 +35,12 @@ pub fn from_fn<F: Fn(&[u64]) -> Value>(shape: &[u64], value: F) -> impl Source +
     Computed(shape.to_vec(), value)
 }
 
+/// The element of `x` at `at` when it is broadcast to a shape of that rank.
+pub fn broadcast_at(x: &dyn Source, at: &[u64]) -> Value {
+    let own = x.shape().iter().zip(&at[at.len() - x.shape().len()..]);
+    x.at(&own.map(|(&extent, &position)| if extent == 1 { 0 } else { position }).collect::<Vec<_>>())
+}
+
 /// The coordinates of the element that comes at `position` in row-major order.
 pub fn coordinates(shape: &[u64], mut position: u64) -> Vec<u64> {
     let mut at = vec![0; shape.len()];

@@ -51,13 +51,20 @@ impl Sum {
     }
 }
 
+impl FromIterator<f64> for Sum {
+    fn from_iter<I: IntoIterator<Item = f64>>(terms: I) -> Self {
+        let mut sum = Self::default();
+        terms.into_iter().for_each(|term| sum.add(term));
+        sum
+    }
+}
+
 /// The sum of the products of `pairs`. Integers wrap, and bools give whether any product is true.
 pub(crate) fn dot(pairs: impl Iterator<Item = (Value, Value)>, format: Format) -> Expected {
     if !format.is_float() {
         let total = pairs.fold(0i128, |sum, (a, b)| sum.wrapping_add(a.whole().wrapping_mul(b.whole())));
         return Expected::exactly(Value::Int(total), format);
     }
-    let mut sum = Sum::default();
-    pairs.for_each(|(a, b)| sum.add(a.real() * b.real()));
+    let sum: Sum = pairs.map(|(a, b)| a.real() * b.real()).collect();
     Expected { value: Value::Float(sum.value()), slack: sum.slack(format), format }
 }

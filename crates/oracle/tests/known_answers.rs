@@ -103,7 +103,7 @@ fn products_broadcast_and_wrap() {
 #[test]
 fn conv_strides_and_pads() {
     let (x, w) = (table(&[1, 1, 4], &[1., 2., 3., 4.]), table(&[1, 1, 3], &[100., 10., 1.]));
-    let conv = Conv { stride: vec![2], before: vec![1], channels_last: false };
+    let conv = Conv { before: vec![1], ..Conv::strided(&[2], false) };
     let seen = [0, 1, 2].map(|at| conv.element(&x, &w, None, Format::F32, &[0, 0, at]).value.real());
     assert_eq!(seen, [12., 234., 400.]);
 }

@@ -1,13 +1,16 @@
 //! Arguments that are not arrays. Each reader takes the argument's name, for its errors.
 
+use std::str::FromStr;
+
 use pyo3::exceptions::PyOverflowError;
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyBytes, PyComplex, PyDict, PyInt, PySlice, PyString, PyTuple};
+use pyo3::types::{PyBool, PyBytes, PyComplex, PyDict, PyInt, PyList, PySlice, PyString, PyTuple};
 use truespan::{DType, Device, Index, Scalar};
 use truespan_core::{PerAxis, error};
 
 use crate::failure::{Failure, Result, ensure};
+use crate::tensor::{PyTensor, on_host};
 use crate::{Object, dtype};
 
 /// NumPy's most axes. No list in an argument is longer.
@@ -50,6 +53,11 @@ pub fn unsigned(value: &Object<'_>, name: &str) -> Result<u64> {
     Ok(u64::try_from(whole).map_err(too_large)?)
 }
 
+/// An integer of 64 bits, or the nearest that is. No axis is that long.
+pub fn signed(value: &Object<'_>, name: &str) -> Result<i64> {
+    integer(value, name).map(|whole| whole.clamp(i64::MIN.into(), i64::MAX.into()) as i64)
+}
+
 pub fn real(value: &Object<'_>, name: &str) -> Result<f64> {
     // NumPy's complex scalars would drop their imaginary part.
     let complex = value.is_instance_of::<PyComplex>() || value.get_type().name()?.contains("complex")?;
@@ -86,6 +94,11 @@ pub fn text(value: &Object<'_>, name: &str) -> Result<String> {
     Ok(text.to_string_lossy().into_owned())
 }
 
+/// One of a few choices, by its name.
+pub fn named<T: FromStr<Err = truespan::Error>>(value: &Object<'_>, name: &str) -> Result<T> {
+    Ok(text(value, name)?.parse()?)
+}
+
 /// A device's name, or an object that prints as one.
 pub fn device(value: &Object<'_>) -> Result<Device> {
     let name = value.str()?.to_string_lossy().into_owned();
@@ -94,7 +107,7 @@ pub fn device(value: &Object<'_>) -> Result<Device> {
 }
 
 /// The items of a sequence or an array, or else the value alone.
-fn items<'py>(value: &Object<'py>, name: &str) -> Result<PerAxis<Object<'py>>> {
+pub fn items<'py>(value: &Object<'py>, name: &str) -> Result<PerAxis<Object<'py>>> {
     let alone = value.is_instance_of::<PyInt>()
         || value.is_instance_of::<PyString>()
         || value.is_instance_of::<PyBytes>()
@@ -104,6 +117,40 @@ fn items<'py>(value: &Object<'py>, name: &str) -> Result<PerAxis<Object<'py>>> {
     };
     ensure!(length <= MOST_AXES, Shape, "{name} has {length} entries; arrays have {MOST_AXES} axes at most");
     (0..length).map(|at| value.get_item(at).map_err(|_| wrong_type(value, name, "a sequence"))).collect()
+}
+
+/// The items of a list or a tuple of any length.
+pub fn list<'py>(value: &Object<'py>, name: &str) -> Result<Vec<Object<'py>>> {
+    if !value.is_instance_of::<PyList>() && !value.is_instance_of::<PyTuple>() {
+        return Err(wrong_type(value, name, "a list or a tuple"));
+    }
+    Ok(value.try_iter()?.collect::<PyResult<_>>()?)
+}
+
+/// The numbers of a sequence, or of an array on any device, of any length.
+pub fn many<T>(value: &Object<'_>, name: &str, read: fn(&Object<'_>, &str) -> Result<T>) -> Result<Vec<T>> {
+    let on_host = match value.cast::<PyTensor>() {
+        Ok(ours) => on_host(ours)?.into_any(),
+        Err(_) if value.hasattr("tolist")? => value.call_method0("tolist")?,
+        Err(_) => value.clone(),
+    };
+    let wrong = |_| wrong_type(value, name, "a sequence of integers");
+    let items = on_host.len().and_then(|_| on_host.try_iter()).map_err(wrong)?;
+    items.map(|item| read(&item?, name)).collect()
+}
+
+/// One axis, or a sequence of them.
+pub fn axes(value: &Object<'_>) -> Result<PerAxis<i64>> {
+    items(value, "axis")?.iter().map(|item| signed(item, "axis")).collect()
+}
+
+pub fn axis_or(value: Option<&Object<'_>>, default: i64) -> Result<i64> {
+    value.map_or(Ok(default), |value| signed(value, "axis"))
+}
+
+/// One real number, or a sequence of them.
+pub fn reals(value: &Object<'_>, name: &str) -> Result<PerAxis<f64>> {
+    items(value, name)?.iter().map(|item| real(item, name)).collect()
 }
 
 /// One integer, or a sequence of them.
@@ -163,8 +210,6 @@ pub fn subscript(key: &Object<'_>) -> Result<PerAxis<Index>> {
 
 fn index(entry: &Object<'_>) -> Result<Index> {
     let py = entry.py();
-    // No axis is as long as these bounds, so clamping to them selects the same elements.
-    let clamped = |whole: i128| whole.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
     if entry.is_none() {
         return Ok(Index::NewAxis);
     }
@@ -174,7 +219,7 @@ fn index(entry: &Object<'_>) -> Result<Index> {
     if entry.is_instance_of::<PySlice>() {
         let part = |name| -> Result<Option<i64>> {
             let part = entry.getattr(name)?;
-            Ok(if part.is_none() { None } else { Some(clamped(integer(&part, "a slice's part")?)) })
+            Ok(if part.is_none() { None } else { Some(signed(&part, "a slice's part")?) })
         };
         let (start, stop) = (part(intern!(py, "start"))?, part(intern!(py, "stop"))?);
         return Ok(Index::Slice { start, stop, step: part(intern!(py, "step"))?.unwrap_or(1) });
@@ -182,5 +227,6 @@ fn index(entry: &Object<'_>) -> Result<Index> {
     // To NumPy a bool is a mask, and an array of one index is not that index.
     let position = as_integer(entry).filter(|_| !entry.is_instance_of::<PyBool>() && entry.len().is_err());
     let unknown = || error!(BadIndex, "{} is not an index; use integers, slices, None and ...", shown(entry));
-    Ok(Index::At(clamped(position.ok_or_else(unknown)?)))
+    position.ok_or_else(unknown)?;
+    signed(entry, "an index").map(Index::At)
 }

@@ -3,11 +3,14 @@
 use std::cell::Cell;
 
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyTuple};
+use pyo3::types::{PyCFunction, PyDict, PyTuple};
 use truespan::Explanation;
 
 use crate::failure::{ensure, guarded};
-use crate::{Object, arguments, ops};
+use crate::{Object, arguments};
+
+/// The module's functions that make no plan.
+const NOT_OPS: [&str; 5] = ["command_line", "explain", "split", "synchronize", "usable_devices"];
 
 thread_local! {
     static REQUESTED: Cell<bool> = const { Cell::new(false) };
@@ -28,7 +31,14 @@ pub fn explain<'py>(
 ) -> PyResult<Object<'py>> {
     guarded(op.py(), "explain", || {
         let module = op.py().import("truespan._native")?;
-        let known = ops::NAMES.iter().any(|&name| module.getattr(name).is_ok_and(|ours| ours.is(op)));
+        let name = op
+            .cast::<PyCFunction>()
+            .ok()
+            .and_then(|op| op.getattr("__name__").ok())
+            .map(|name| name.to_string());
+        let is_ours =
+            |name: String| !NOT_OPS.contains(&&*name) && module.getattr(name).is_ok_and(|ours| ours.is(op));
+        let known = name.is_some_and(is_ours);
         ensure!(
             known,
             DType,

@@ -1,6 +1,7 @@
 //! One call of an op, from its array arguments to its result.
 
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 use smallvec::SmallVec;
 use truespan::{Call, DType, Device, DeviceKind, Explanation, Op, Tensor};
 
@@ -18,6 +19,8 @@ use crate::{Object, arguments, dtype, limits};
 pub enum Gives {
     /// A new array of the first input's kind.
     LikeFirst,
+    /// Two of those.
+    Pair,
     /// A `Tensor`, which may be a view of the input.
     Tensor,
     /// The first input itself.
@@ -108,22 +111,32 @@ impl<'py> Invocation<'py> {
             let call = if let Some(out) = &self.out { call.out(&out.tensor) } else { call };
             return self.plan(self.py.detach(move || call.explain()));
         }
-        fresh = self.framework_output(gives, &|| call.output())?;
-        let target = self.out.as_ref().or(fresh.as_ref());
+        fresh = self.framework_outputs(gives, &|| call.outputs())?;
+        let targets = [self.out.as_ref().or(fresh[0].as_ref()), fresh[1].as_ref()];
         let streams = Streams::of(self.arrays(), self.device)?;
         // SAFETY: `Streams` gives the default stream, or a current one of the call's only GPU.
         let mut call = unsafe { call.interrupt(&interrupted).stream(streams.own) };
-        if let Some(target) = target {
+        if let Some(target) = targets[0] {
             call = call.out(&target.tensor);
+        }
+        if let Some(target) = targets[1] {
+            call = call.second_out(&target.tensor);
         }
         if let Some(pool) = &pool {
             call = call.allocator(pool);
         }
-        let outcome = self.py.detach(move || streams.joined(|| call.run()));
-        let result = reentry.conclude(self.naming_dtypes(outcome))?;
-        match target {
+        let outcome = self.py.detach(move || streams.joined(|| call.run_all()));
+        let (result, second) = reentry.conclude(self.naming_dtypes(outcome))?;
+        let given = |result, target: Option<&Array<'py>>| match target {
             Some(target) => Ok(target.object.clone()),
             None => self.deliver(result, gives, pooled),
+        };
+        match second.filter(|_| gives == Gives::Pair) {
+            Some(second) => {
+                Ok(PyTuple::new(self.py, [given(result, targets[0])?, given(second, targets[1])?])?
+                    .into_any())
+            }
+            None => given(result, targets[0]),
         }
     }
 
@@ -139,20 +152,23 @@ impl<'py> Invocation<'py> {
         Ok(Bound::new(self.py, Plan(self.naming_dtypes(explained)?))?.into_any())
     }
 
-    /// The result's array, if the first input's framework has to allocate it.
-    fn framework_output(
+    /// The arrays of those results that the first input's framework has to allocate.
+    fn framework_outputs(
         &self,
         gives: Gives,
-        output: &dyn Fn() -> truespan::Result<(Vec<u64>, DType)>,
-    ) -> Result<Option<Array<'py>>> {
-        let first = self.inputs.first().filter(|_| gives == Gives::LikeFirst && self.out.is_none());
-        match first.and_then(|first| Some((first.kind()?, first.tensor.device()))) {
-            Some((adapter, device)) if adapter.fills(device)? => {
-                let (shape, dtype) = self.naming_dtypes(output())?;
-                adapter.empty(&shape, dtype, device).map(Some)
+        outputs: &dyn Fn() -> truespan::Result<Vec<(Vec<u64>, DType)>>,
+    ) -> Result<[Option<Array<'py>>; 2]> {
+        let are_new =
+            [matches!(gives, Gives::LikeFirst | Gives::Pair) && self.out.is_none(), gives == Gives::Pair];
+        let (first, mut arrays) = (self.inputs.first().filter(|_| are_new.contains(&true)), [None, None]);
+        if let Some((adapter, device)) = first.and_then(|first| Some((first.kind()?, first.tensor.device())))
+            && adapter.fills(device)?
+        {
+            for (at, (shape, dtype)) in self.naming_dtypes(outputs())?.into_iter().enumerate() {
+                arrays[at] = are_new[at].then(|| adapter.empty(&shape, dtype, device)).transpose()?;
             }
-            _ => Ok(None),
         }
+        Ok(arrays)
     }
 
     /// The framework whose stream the call follows, if it has a pool and all stays on one GPU.
@@ -176,7 +192,9 @@ impl<'py> Invocation<'py> {
         match (gives, first.map(|first| (first, first.kind()))) {
             (Gives::First, Some((first, _))) => Ok(first.object.clone()),
             (Gives::Tensor, Some((first, None))) if unmoved.is_some() => Ok(first.object.clone()),
-            (Gives::LikeFirst, Some((first, Some(adapter)))) => adapter.wrap(result, first.on_metal),
+            (Gives::LikeFirst | Gives::Pair, Some((first, Some(adapter)))) => {
+                adapter.wrap(result, first.on_metal)
+            }
             _ => Ok(Bound::new(self.py, result)?.into_any()),
         }
     }

@@ -33,7 +33,19 @@ mod _native {
     use crate::{
         explain::{Plan, explain},
         limits::LimitsScope,
-        ops::{asarray, attention, check, conv, copy, full, linear, matmul, normal, pad},
+        ops::attention::{attention, merge_attention, rope},
+        ops::elementwise::{
+            abs, add, clip, divide, equal, exp, gelu, greater, greater_equal, less, less_equal, log, maximum,
+            minimum, multiply, negative, not_equal, sigmoid, silu, sqrt, subtract, tanh, r#where,
+        },
+        ops::generate::{arange, full, integers, normal, uniform},
+        ops::guards::check,
+        ops::images::{avg_pool, conv, conv_transpose, max_pool, upsample},
+        ops::moves::{asarray, concat, copy, pad, scatter, split, take},
+        ops::products::{linear, matmul},
+        ops::rows::{
+            all, any, argmax, argmin, cumsum, group_norm, layer_norm, max, mean, min, rms_norm, softmax, sum,
+        },
         tensor::PyTensor,
     };
 

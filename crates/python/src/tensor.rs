@@ -11,7 +11,8 @@ use truespan_core::{Layout, PerAxis, error};
 use crate::array::{Adapter, exported_strides};
 use crate::failure::{Result, ensure, guarded};
 use crate::invocation::{Gives, Invocation};
-use crate::{Object, arguments, dlpack, dtype, handover, numpy, ops};
+use crate::ops::{generate, moves, products};
+use crate::{Object, arguments, dlpack, dtype, handover, numpy};
 
 /// A strided view of memory that stays on one device. Make one with `asarray`.
 #[pyclass(frozen, weakref, name = "Tensor", module = "truespan")]
@@ -207,20 +208,20 @@ impl PyTensor {
         let out = Bound::new(py, self.__getitem__(key)?)?;
         let (shape, device) = (out.getattr("shape")?, out.getattr("device")?);
         let written = if value.getattr("shape").is_ok_and(|shape| shape.len().is_ok_and(|rank| rank > 0)) {
-            let source = ops::asarray(value, None, None)?.call_method1("broadcast_to", (shape,))?;
-            ops::copy(&source, None, Some(&out), Some(&device))
+            let source = moves::asarray(value, None, None)?.call_method1("broadcast_to", (shape,))?;
+            moves::copy(&source, None, Some(&out), Some(&device))
         } else {
-            ops::full(&shape, value, &out.getattr("dtype")?, Some(&out), None)
+            generate::full(&shape, value, &out.getattr("dtype")?, Some(&out), None)
         };
         written.map(drop)
     }
 
     fn __matmul__<'py>(this: &This<'py>, other: &Object<'py>) -> PyResult<Object<'py>> {
-        ops::matmul(this, other, None, None)
+        products::matmul(this, other, None, None)
     }
 
     fn __rmatmul__<'py>(this: &This<'py>, other: &Object<'py>) -> PyResult<Object<'py>> {
-        ops::matmul(other, this, None, None)
+        products::matmul(other, this, None, None)
     }
 
     fn __len__(&self) -> PyResult<usize> {

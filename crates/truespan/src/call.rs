@@ -23,12 +23,33 @@ impl<'a, O: Op> Call<'a, O> {
     pub(crate) fn new(op: O, inputs: impl IntoIterator<Item = &'a Tensor>) -> Self {
         let setting =
             Setting { limits: Limits::NONE, context: Context::default(), allocator: None, flat: false };
-        Self { op, site: Site { inputs: inputs.into_iter().collect(), out: None, device: None, setting } }
+        Self {
+            op,
+            site: Site {
+                inputs: inputs.into_iter().collect(),
+                out: None,
+                second: None,
+                device: None,
+                setting,
+            },
+        }
+    }
+
+    pub(crate) fn changing(mut self, change: impl FnOnce(&mut O)) -> Self {
+        change(&mut self.op);
+        self
     }
 
     /// Writes the result into `out`, which may be any view that overlaps neither itself nor an input.
     pub fn out(mut self, out: &'a Tensor) -> Self {
         self.site.out = Some(out);
+        self
+    }
+
+    /// Writes the op's second result, if it has one, into `second`, which may overlap no other tensor
+    /// of the call.
+    pub fn second_out(mut self, second: &'a Tensor) -> Self {
+        self.site.second = Some(second);
         self
     }
 
@@ -79,8 +100,14 @@ impl<'a, O: Op> Call<'a, O> {
 
     /// The shape and dtype of the result, or the error in the op's arguments.
     pub fn output(&self) -> Result<(Vec<u64>, DType)> {
+        self.outputs().map(|mut outputs| outputs.swap_remove(0))
+    }
+
+    /// The same for each result of [`run_all`](Self::run_all).
+    pub fn outputs(&self) -> Result<Vec<(Vec<u64>, DType)>> {
         let output = self.site.output(&self.op).map_err(|cause| self.site.blame(&self.op, cause))?;
-        Ok((output.layout.shape().to_vec(), output.dtype))
+        let outputs = [(output.layout, output.dtype)].into_iter().chain(output.second);
+        Ok(outputs.map(|(layout, dtype)| (layout.shape().to_vec(), dtype)).collect())
     }
 
     /// What [`run`](Self::run) would do. Nothing runs, and nothing is allocated.
@@ -90,6 +117,12 @@ impl<'a, O: Op> Call<'a, O> {
 
     /// Runs the op and returns its result. On a GPU the work may still be queued.
     pub fn run(&self) -> Result<Tensor> {
+        self.run_all().map(|results| results.0)
+    }
+
+    /// Runs the op and returns its result, and its second if it has one, such as an attention's
+    /// log-sum-exp.
+    pub fn run_all(&self) -> Result<(Tensor, Option<Tensor>)> {
         self.site.run(&self.op).map_err(|cause| self.site.blame(&self.op, cause))
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{OnceLock, PoisonError, RwLock};
 
 use truespan_core::{Backend, Error, Result, Stream, error};
 use truespan_cpu::Cpu;
-use truespan_cuda::{Gpu, Kernels};
+use truespan_cuda::{Cores, Gpu};
 use truespan_wgpu::HostMemory;
 
 /// A family of devices.
@@ -44,7 +44,7 @@ impl Device {
     /// An NVIDIA GPU, or the reason why it cannot be used.
     pub fn cuda(ordinal: usize) -> Result<Self> {
         static OPEN: Opened<Gpu> = Opened::new("cuda");
-        Ok(Self::new(DeviceKind::Cuda, ordinal, OPEN.get(ordinal, || Gpu::open(ordinal, Kernels::Best))?))
+        Ok(Self::new(DeviceKind::Cuda, ordinal, OPEN.get(ordinal, || Gpu::open(ordinal, Cores::Hopper))?))
     }
 
     /// A Metal or Vulkan adapter, or the reason why it cannot be used. They are numbered best first.

@@ -4,16 +4,17 @@ use std::sync::{Arc, PoisonError, RwLockReadGuard, RwLockWriteGuard};
 
 use smallvec::SmallVec;
 use truespan_core::plan::{Schedule, Summary};
-use truespan_core::problem::Problem;
+use truespan_core::problem::map::MapOp;
+use truespan_core::problem::{Family, Problem};
 use truespan_core::{Bindings, Context, DType, Layout, Result, Storage, Stream, ensure};
 
 use crate::memory::Source;
-use crate::ops::{Definition, Work};
+use crate::ops::{Definition, Slot, Step};
 use crate::{Allocator, Device, Limits, Tensor};
 
 /// The caller's choices that every step of a call follows.
 #[derive(Clone, Copy)]
-pub(crate) struct Setting<'a> {
+pub struct Setting<'a> {
     pub limits: Limits,
     pub context: Context<'a>,
     pub allocator: Option<&'a dyn Allocator>,
@@ -70,23 +71,24 @@ impl Setting<'_> {
     }
 }
 
-/// Shared access to a call's inputs and sole access to its output.
+/// Shared access to a call's inputs and sole access to its outputs.
 pub(crate) struct Access<'t> {
     _reading: SmallVec<[RwLockReadGuard<'t, ()>; 4]>,
-    _writing: Option<RwLockWriteGuard<'t, ()>>,
+    _writing: SmallVec<[RwLockWriteGuard<'t, ()>; 2]>,
 }
 
 impl<'t> Access<'t> {
-    pub fn take(inputs: &[&'t Tensor], out: Option<&'t Tensor>) -> Self {
+    pub fn take(inputs: &[&'t Tensor], outs: [Option<&'t Tensor>; 2]) -> Self {
+        let outs = || outs.into_iter().flatten();
         let mut storages: SmallVec<[_; 5]> =
-            inputs.iter().copied().chain(out).map(|tensor| &tensor.shared).collect();
+            inputs.iter().copied().chain(outs()).map(|tensor| &tensor.shared).collect();
         // One order for every thread rules out deadlock.
         storages.sort_by_key(|shared| Arc::as_ptr(shared));
         storages.dedup_by_key(|shared| Arc::as_ptr(shared));
-        let (mut reading, mut writing) = (SmallVec::new(), None);
+        let (mut reading, mut writing) = (SmallVec::new(), SmallVec::new());
         for shared in storages {
-            if out.is_some_and(|out| Arc::ptr_eq(shared, &out.shared)) {
-                writing = Some(shared.access.write().unwrap_or_else(PoisonError::into_inner));
+            if outs().any(|out| Arc::ptr_eq(shared, &out.shared)) {
+                writing.push(shared.access.write().unwrap_or_else(PoisonError::into_inner));
             } else {
                 reading.push(shared.access.read().unwrap_or_else(PoisonError::into_inner));
             }
@@ -95,64 +97,114 @@ impl<'t> Access<'t> {
     }
 }
 
-type Operands<'t> = SmallVec<[&'t Tensor; 4]>;
+/// A problem, and the tensors that are its operands.
+pub(crate) struct Lowered<'t> {
+    pub problem: Problem,
+    pub tensors: SmallVec<[&'t Tensor; 6]>,
+}
 
-/// The op's problem, and the tensors that are its operands. An empty output needs no work, and
-/// gives none.
+/// The op's problems. Empty outputs need none.
 pub(crate) fn lower<'t>(
     op: &dyn Definition,
-    inputs: &'t [Tensor],
+    arguments: &'t [Tensor],
     out: &'t Tensor,
-) -> Result<Option<(Problem, Operands<'t>)>> {
+) -> Result<SmallVec<[Lowered<'t>; 1]>> {
     if out.layout.is_empty() {
-        return Ok(None);
+        return Ok(SmallVec::new());
     }
-    let views: SmallVec<[_; 4]> = inputs.iter().map(Tensor::view).collect();
-    let Work { problem, reads } = op.lower(&views, out.view())?;
-    Ok(Some((problem, [out].into_iter().chain(&inputs[reads]).collect())))
+    let views: SmallVec<[_; 4]> = arguments.iter().map(Tensor::view).collect();
+    let tensor = |slot: &Slot| if let Slot::Argument(at) = *slot { &arguments[at] } else { out };
+    let lowered = |Step { problem, slots }| Lowered { problem, tensors: slots.iter().map(tensor).collect() };
+    let mut steps: SmallVec<[_; 1]> = op.lower(&views, out.view())?.0.into_iter().map(lowered).collect();
+    // An op that starts from a copy of its input needs none when it works in place.
+    if let [first, _, ..] = &steps[..]
+        && first.problem.family == Family::Map(MapOp::Copy)
+        && out.is_exactly(first.tensors[1])
+    {
+        steps.remove(0);
+    }
+    Ok(steps)
 }
 
-/// Lowers and plans the op, then hands the schedule and its operands to `then`.
-fn scheduled<T>(
-    op: &dyn Definition,
-    inputs: &[Tensor],
-    out: &Tensor,
+impl<'t> Lowered<'t> {
+    fn storages(&self) -> SmallVec<[&'t Storage; 6]> {
+        self.tensors.iter().map(|tensor| &tensor.shared.storage).collect()
+    }
+
+    fn schedule(
+        &self,
+        device: Device,
+        limits: truespan_core::Limits,
+        context: &Context<'_>,
+    ) -> Result<Schedule<'_>> {
+        Schedule::new(device.backend, &self.problem, &self.storages(), limits, context)
+    }
+}
+
+/// The kernels' names and what they would do, gathered from one problem after another.
+#[derive(Default)]
+pub(crate) struct Forecast {
+    kernels: Vec<String>,
+    pub summary: Summary,
+}
+
+impl Forecast {
+    pub fn add(&mut self, kernel: &str, summary: Summary) {
+        if self.kernels.iter().all(|known| known != kernel) {
+            self.kernels.push(kernel.into());
+        }
+        self.summary = self.summary.then(summary);
+    }
+
+    pub fn kernel(&self) -> String {
+        if self.kernels.is_empty() { "none".into() } else { self.kernels.join(", then ") }
+    }
+}
+
+fn forecast(
+    steps: &[Lowered<'_>],
     device: Device,
-    setting: &Setting<'_>,
-    then: impl FnOnce(&Schedule<'_>, &[&Storage]) -> Result<T>,
-) -> Result<Option<T>> {
-    let Some((problem, tensors)) = &lower(op, inputs, out)? else { return Ok(None) };
-    let operands: SmallVec<[&Storage; 4]> = tensors.iter().map(|tensor| &tensor.shared.storage).collect();
-    let schedule =
-        Schedule::new(device.backend, problem, &operands, setting.limits_on(device), &setting.context)?;
-    then(&schedule, &operands).map(Some)
+    limits: truespan_core::Limits,
+    context: &Context<'_>,
+) -> Result<Forecast> {
+    let mut forecast = Forecast::default();
+    let mut schedules = steps.iter().map(|step| step.schedule(device, limits, context));
+    while let Some(schedule) = schedules.next() {
+        let schedule = schedule.map_err(|cause| cause.or_greedier(schedules.by_ref().filter_map(Result::err)))?;
+        forecast.add(schedule.kernel_name(), schedule.summary());
+    }
+    Ok(forecast)
 }
 
-/// The kernel's name and what it would do.
 pub(crate) fn plan(
     op: &dyn Definition,
-    inputs: &[Tensor],
+    arguments: &[Tensor],
     out: &Tensor,
     device: Device,
     setting: &Setting<'_>,
-) -> Result<(String, Summary)> {
-    let planned = scheduled(op, inputs, out, device, setting, |schedule, _| {
-        Ok((schedule.kernel_name().into(), schedule.summary()))
-    })?;
-    Ok(planned.unwrap_or_else(|| ("none".into(), Summary::default())))
+) -> Result<Forecast> {
+    forecast(&lower(op, arguments, out)?, device, setting.limits_on(device), &setting.context)
 }
 
 pub(crate) fn run(
     op: &dyn Definition,
-    inputs: &[Tensor],
+    arguments: &[Tensor],
     out: &Tensor,
     device: Device,
     setting: &Setting<'_>,
 ) -> Result<()> {
-    let done = scheduled(op, inputs, out, device, setting, |schedule, operands| {
-        let scratch = setting.scratch(schedule.summary().scratch_bytes, device)?;
-        let bindings = Bindings { operands, scratch: &scratch };
-        setting.on_stream(inputs.iter().chain([out]), || schedule.run(&bindings, &setting.context))
-    });
-    done.map(drop)
+    let (steps, limits, context) = (lower(op, arguments, out)?, setting.limits_on(device), &setting.context);
+    let Some((first, rest)) = steps.split_first() else { return Ok(()) };
+    // Nothing is written until every problem is known to fit. The later ones are planned again as they run.
+    let (schedule, later) = (first.schedule(device, limits, context), forecast(rest, device, limits, context));
+    let schedule = schedule.map_err(|cause| cause.or_greedier(later.as_ref().err().cloned().into_iter()))?;
+    let summary = schedule.summary().then(later?.summary);
+    let scratch = &setting.scratch(summary.scratch_bytes, device)?;
+    setting.on_stream(arguments.iter().chain([out]), || {
+        schedule.run(&Bindings { operands: &first.storages(), scratch }, context)?;
+        rest.iter().try_for_each(|step| {
+            step.schedule(device, limits, context)?
+                .run(&Bindings { operands: &step.storages(), scratch }, context)
+        })
+    })
 }

@@ -5,8 +5,9 @@ use truespan_core::problem::{View, map};
 use truespan_core::{DType, Error, Findings, Result, Scalar, Stream, ensure};
 
 use crate::element::as_bytes_mut;
+use crate::execute::{self, Setting};
 use crate::ops::{Definition, Output, Work};
-use crate::{Call, Tensor, transfer};
+use crate::{Call, Limits, Tensor, transfer};
 
 /// The op of [`check`].
 pub struct Check {
@@ -20,6 +21,17 @@ pub struct Check {
 /// Running it returns `x`, or an error whose [`findings`](Error::findings) say what was found.
 pub fn check(x: &Tensor) -> Call<'_, Check> {
     Call::new(Check { min: None, max: None, label: None }, [x])
+}
+
+/// [`check`], for a call that already holds `x`. It is no part of that call's plan, so it takes
+/// neither its limits nor its memory.
+pub(crate) fn check_held(x: &Tensor, min: i64, max: i64, setting: &Setting<'_>) -> Result<()> {
+    let op = Check { min: Some(min.into()), max: Some(max.into()), label: None };
+    let setting = &Setting { limits: Limits::NONE, allocator: None, ..*setting };
+    let Output { layout, dtype, .. } = op.output(&[x.view()])?;
+    let tally = setting.allocate(layout, dtype, x.device())?;
+    execute::run(&op, std::slice::from_ref(x), &tally, x.device(), setting)?;
+    op.conclude(&[x], tally, setting.context.stream).map(drop)
 }
 
 impl Call<'_, Check> {
@@ -61,7 +73,7 @@ impl Definition for Check {
         }
         // A broadcast's elements are read once, and counted as often as they repeat.
         let once = View { layout: &layout.without_repeats()?, dtype };
-        Ok(Work { problem: reduce::check(once, Bounds::new(dtype, self.min, self.max)?)?, reads: 0..1 })
+        Ok(Work::of(reduce::check(once, Bounds::new(dtype, self.min, self.max)?)?, 0..1))
     }
 
     fn takes_out(&self) -> bool {

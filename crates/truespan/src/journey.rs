@@ -1,11 +1,10 @@
 //! A call whose arrays lie elsewhere than it runs. They are sent whole, or they stream.
 
 use smallvec::SmallVec;
-use truespan_core::plan::Summary;
-use truespan_core::problem::reduce::ReduceOp;
-use truespan_core::problem::{Family, Role};
+use truespan_core::problem::Family;
 use truespan_core::{ErrorKind, Layout, Result};
 
+use crate::execute::{Forecast, Lowered};
 use crate::ops::{Definition, Output};
 use crate::site::Site;
 use crate::streaming::Streaming;
@@ -22,11 +21,14 @@ pub(crate) struct Journey<'c> {
     device: Device,
     /// Where the result belongs: the caller's `out`, or a stand-in for a new array.
     result: Tensor,
+    /// Likewise for a second result.
+    second: Option<Tensor>,
 }
 
 /// The operands as the op will see them. Those that are yet to be made are stand-ins.
 struct Operands {
-    inputs: SmallVec<[Tensor; 4]>,
+    /// The inputs, and then any second result.
+    arguments: SmallVec<[Tensor; 4]>,
     out: Tensor,
     /// Bytes that travel whole.
     sent: u64,
@@ -39,43 +41,58 @@ struct Itinerary {
     /// The bytes of the device's memory to stream in; none to send everything whole.
     budget: Option<u64>,
     operands: Operands,
-    kernel: String,
-    summary: Summary,
+    forecast: Forecast,
 }
 
 impl<'c> Journey<'c> {
     pub fn new(site: &'c Site<'c>, op: &'c dyn Definition, output: &Output, device: Device) -> Result<Self> {
         let home = site.inputs.first().filter(|_| !op.only_moves()).map_or(device, |first| first.device());
-        let result = match site.out {
-            Some(out) => out.clone(),
-            None => Tensor::unbacked(output.layout.clone(), output.dtype, home)?,
+        let place = |given: Option<&Tensor>, layout: &Layout, dtype| {
+            given.cloned().map_or_else(|| Tensor::unbacked(layout.clone(), dtype, home), Ok)
         };
-        Ok(Self { site, op, device, result })
+        let result = place(site.out, &output.layout, output.dtype)?;
+        let second =
+            output.second.as_ref().map(|(layout, dtype)| place(site.second, layout, *dtype)).transpose()?;
+        Ok(Self { site, op, device, result, second })
     }
 
-    /// The kernel's name and what it would do.
-    pub fn plan(&self) -> Result<(String, Summary)> {
-        self.choose().map(|Itinerary { kernel, summary, .. }| (kernel, summary))
+    pub fn plan(&self) -> Result<Forecast> {
+        self.choose().map(|itinerary| itinerary.forecast)
     }
 
-    pub fn run(&self) -> Result<Tensor> {
+    pub fn run(&self) -> Result<(Tensor, Option<Tensor>)> {
         let (Itinerary { budget, operands, .. }, setting) = (self.choose()?, &self.site.setting);
         let made = |like: &Tensor| setting.allocate(like.layout.clone(), like.dtype(), like.device());
-        let result = self.site.out.cloned().map_or_else(|| made(&self.result), Ok)?;
-        let out =
-            if operands.out.device() == result.device() { result.clone() } else { made(&operands.out)? };
+        // Where a result belongs, and where the op writes it.
+        let places = |given: Option<&Tensor>, home: &Tensor, there: &Tensor| -> Result<[Tensor; 2]> {
+            let home = given.cloned().map_or_else(|| made(home), Ok)?;
+            let written = if there.device() == home.device() { home.clone() } else { made(there)? };
+            Ok([home, written])
+        };
+        let result = places(self.site.out, &self.result, &operands.out)?;
+        let second = self.second.as_ref().zip(operands.arguments.last());
+        let second = second.map(|(home, there)| places(self.site.second, home, there)).transpose()?;
         let sent =
             |(input, there): (&&Tensor, &Tensor)| transfer::asarray(input, None, there.device(), setting);
-        let inputs =
-            self.site.inputs.iter().zip(&operands.inputs).map(sent).collect::<Result<SmallVec<[_; 4]>>>()?;
+        let mut arguments = self
+            .site
+            .inputs
+            .iter()
+            .zip(&operands.arguments)
+            .map(sent)
+            .collect::<Result<SmallVec<[_; 4]>>>()?;
+        arguments.extend(second.as_ref().map(|[_, written]| written.clone()));
         match budget {
-            Some(budget) => self.streaming(budget).run(&inputs, &out)?,
-            None => execute::run(self.op, &inputs, &out, self.device, setting)?,
+            Some(budget) => self.streaming(budget).run(&arguments, &result[1])?,
+            None => execute::run(self.op, &arguments, &result[1], self.device, setting)?,
         }
-        if out.device() != result.device() {
-            transfer::between_devices(&out, &result, setting)?;
-        }
-        Ok(result)
+        let come_home = |[home, written]: [Tensor; 2]| {
+            if written.device() != home.device() {
+                transfer::between_devices(&written, &home, setting)?;
+            }
+            Ok(home)
+        };
+        Ok((come_home(result)?, second.map(come_home).transpose()?))
     }
 
     fn streaming(&self, budget: u64) -> Streaming<'c> {
@@ -87,7 +104,7 @@ impl<'c> Journey<'c> {
     }
 
     fn tensors(&self) -> impl Iterator<Item = &Tensor> {
-        self.site.inputs.iter().copied().chain([&self.result])
+        self.site.inputs.iter().copied().chain(&self.second).chain([&self.result])
     }
 
     /// Puts a stand-in on the device for each tensor that travels whole.
@@ -101,20 +118,23 @@ impl<'c> Journey<'c> {
             sent = sent.saturating_add(stand_in.shared.storage.bytes());
             Ok(stand_in)
         };
-        let inputs = self.site.inputs.iter().copied().map(&mut there).collect::<Result<_>>()?;
+        let arguments =
+            self.site.inputs.iter().copied().chain(&self.second).map(&mut there).collect::<Result<_>>()?;
         let out = there(&self.result)?;
         let is_new_here = self.site.out.is_none() && self.result.device() == self.device;
         let allocated = sent.saturating_add(if is_new_here { out.shared.storage.bytes() } else { 0 });
-        Ok(Operands { inputs, out, sent, allocated })
+        Ok(Operands { arguments, out, sent, allocated })
     }
 
     fn itinerary(&self, operands: Operands, budget: Option<u64>) -> Result<Itinerary> {
-        let (kernel, mut summary) = match budget {
-            Some(budget) => self.streaming(budget).plan(&operands.inputs, &operands.out)?,
-            None => execute::plan(self.op, &operands.inputs, &operands.out, self.device, &self.site.setting)?,
+        let mut forecast = match budget {
+            Some(budget) => self.streaming(budget).plan(&operands.arguments, &operands.out)?,
+            None => {
+                execute::plan(self.op, &operands.arguments, &operands.out, self.device, &self.site.setting)?
+            }
         };
-        summary.transfer_bytes = summary.transfer_bytes.saturating_add(operands.sent);
-        Ok(Itinerary { budget, operands, kernel, summary })
+        forecast.summary.transfer_bytes = forecast.summary.transfer_bytes.saturating_add(operands.sent);
+        Ok(Itinerary { budget, operands, forecast })
     }
 
     /// Plans the call. Host arrays stream if they take more than the caller's scratch limit or than
@@ -148,14 +168,17 @@ impl<'c> Journey<'c> {
         fn units(layout: &Layout) -> impl Iterator<Item = bool> {
             layout.strides().iter().map(|stride| stride.unsigned_abs() == 1)
         }
-        let mut pairs = self.tensors().zip(whole.inputs.iter().chain([&whole.out]));
+        let mut pairs = self.tensors().zip(whole.arguments.iter().chain([&whole.out]));
         if pairs.all(|(own, compact)| units(&own.layout).eq(units(&compact.layout))) {
             return Ok(false);
         }
-        let lowered = execute::lower(self.op, &whole.inputs, &whole.out)?;
-        Ok(lowered.is_some_and(|(problem, _)| {
-            let only_counts = matches!(problem.family, Family::Reduce(ReduceOp::Check(_)));
-            !only_counts && problem.axes.iter().any(|axis| axis.role == Role::Reduced)
-        }))
+        let steps = execute::lower(self.op, &whole.arguments, &whole.out)?;
+        let sums = |step: &Lowered<'_>| {
+            matches!(
+                step.problem.family,
+                Family::Matmul | Family::Conv | Family::Attention(_) | Family::Fold(_)
+            )
+        };
+        Ok(steps.iter().any(sums))
     }
 }

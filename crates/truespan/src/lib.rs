@@ -45,11 +45,25 @@ pub use half::{bf16, f16};
 pub use limits::{Limits, limits};
 pub use memory::{Allocator, Memory, RawView};
 pub use ops::attention::{AttentionLayout, Causal, attention};
-pub use ops::conv::{ConvLayout, conv};
+pub use ops::concat::{Sections, concat, split};
+pub use ops::conv::conv;
+pub use ops::conv_transpose::conv_transpose;
 pub use ops::copy::copy;
-pub use ops::generate::full;
+pub use ops::elementwise::{
+    Value, abs, add, clip, divide, equal, exp, gelu, gelu_tanh, greater, greater_equal, less, less_equal,
+    log, maximum, minimum, multiply, negative, not_equal, sigmoid, silu, sqrt, subtract, tanh, r#where,
+};
+pub use ops::generate::{arange, full};
+pub use ops::image::ConvLayout;
+pub use ops::index::{scatter, take};
 pub use ops::matmul::{linear, matmul};
+pub use ops::merge_attention::merge_attention;
+pub use ops::norm::{group_norm, layer_norm, rms_norm, softmax};
 pub use ops::pad::pad;
+pub use ops::pool::{avg_pool, max_pool};
+pub use ops::reduce::{all, any, argmax, argmin, cumsum, max, mean, min, sum};
+pub use ops::rope::rope;
+pub use ops::upsample::{UpsampleMode, upsample};
 pub use tensor::Tensor;
 pub use truespan_core::plan::Cuts;
 pub use truespan_core::problem::PadMode;
@@ -58,5 +72,5 @@ pub use truespan_cuda::add_library_root;
 
 /// Random numbers that depend only on a seed and each element's 64-bit index.
 pub mod random {
-    pub use crate::ops::generate::normal;
+    pub use crate::ops::random::{integers, normal, uniform};
 }

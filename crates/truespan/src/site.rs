@@ -1,7 +1,7 @@
 //! A call's arguments: checking them, and running the op where they all lie.
 
 use smallvec::SmallVec;
-use truespan_core::overlap::{Located, overlaps_itself, views_overlap};
+use truespan_core::overlap::{overlaps_itself, views_overlap};
 use truespan_core::{DType, Error, Layout, Result, ensure};
 
 use crate::execute::{self, Access, Setting};
@@ -14,6 +14,8 @@ use crate::{Device, Explanation, Tensor, transfer};
 pub(crate) struct Site<'a> {
     pub inputs: Inputs<'a>,
     pub out: Option<&'a Tensor>,
+    /// Where the op's second result goes, if the caller has said.
+    pub second: Option<&'a Tensor>,
     pub device: Option<Device>,
     pub setting: Setting<'a>,
 }
@@ -24,7 +26,11 @@ impl Site<'_> {
     }
 
     fn describe(&self, op: &dyn Definition) -> String {
-        let inputs: Vec<String> = self.inputs.iter().map(ToString::to_string).collect();
+        const MOST_NAMED: usize = 8;
+        let mut inputs: Vec<String> = self.inputs.iter().take(MOST_NAMED).map(ToString::to_string).collect();
+        inputs.extend(
+            (self.inputs.len() > MOST_NAMED).then(|| format!("and {} more", self.inputs.len() - MOST_NAMED)),
+        );
         format!("{}({})", op.name(), inputs.join(", "))
     }
 
@@ -40,7 +46,7 @@ impl Site<'_> {
     /// Checks every argument, and returns the output and the device to run on.
     fn validate(&self, op: &dyn Definition) -> Result<(Output, Device)> {
         let output = self.output(op)?;
-        let mut tensors = self.inputs.iter().chain(&self.out);
+        let mut tensors = self.tensors();
         let device = match self.device.or(tensors.clone().next().map(|first| first.device())) {
             Some(device) => device,
             None => Device::cpu()?,
@@ -53,85 +59,95 @@ impl Site<'_> {
             ));
         }
         if let Some(out) = self.out {
-            self.validate_out(op, out, &output)?;
+            ensure!(op.takes_out(), Shape, "this op takes no out; call it without one");
+            self.validate_out(("out", out), (&output.layout, output.dtype), |input| op.may_overwrite(input))?;
+        }
+        if let Some(given) = self.second {
+            let lacking = || truespan_core::error!(Shape, "this call has one result; give no second out");
+            let (layout, dtype) = output.second.as_ref().ok_or_else(lacking)?;
+            self.validate_out(("the second out", given), (layout, *dtype), |_| false)?;
+            ensure!(
+                !self.out.is_some_and(|out| overlap(out, given)),
+                Shape,
+                "the two outs overlap; part them"
+            );
         }
         Ok((output, device))
     }
 
-    fn validate_out(&self, op: &dyn Definition, out: &Tensor, output: &Output) -> Result<()> {
-        ensure!(op.takes_out(), Shape, "this op takes no out; call it without one");
-        let (shape, dtype) = (output.layout.shape(), output.dtype);
-        ensure!(out.shape() == shape, Shape, "out has shape {:?} but the result has {shape:?}", out.shape());
+    fn tensors(&self) -> impl Iterator<Item = &Tensor> + Clone {
+        self.inputs.iter().copied().chain(self.out).chain(self.second)
+    }
+
+    fn validate_out(
+        &self,
+        (name, out): (&str, &Tensor),
+        (layout, dtype): (&Layout, DType),
+        may_overwrite: impl Fn(usize) -> bool,
+    ) -> Result<()> {
+        let (shape, strides) = (layout.shape(), out.strides());
+        ensure!(
+            out.shape() == shape,
+            Shape,
+            "{name} has shape {:?} but the result has {shape:?}",
+            out.shape()
+        );
         ensure!(
             out.dtype() == dtype,
             DType,
-            "out is {} but the result is {dtype}; give an out of that dtype",
+            "{name} is {} but the result is {dtype}; give an out of that dtype",
             out.dtype()
         );
-        ensure!(out.is_writable(), Shape, "out is read-only; give a writable array");
-        let strides = out.strides();
+        ensure!(out.is_writable(), Shape, "{name} is read-only; give a writable array");
         ensure!(
             !overlaps_itself(&out.layout),
             Shape,
-            "out overlaps itself (strides {strides:?}); give a view that does not"
+            "{name} overlaps itself (strides {strides:?}); give a view that does not"
         );
         for (at, input) in self.inputs.iter().enumerate() {
-            let Some((written, read)) = in_one_address_space(out, input) else { continue };
-            let first = |view: Located<'_>| view.base + view.layout.offset() * view.size;
-            let same = first(written) == first(read)
-                && written.size == read.size
-                && out.strides() == input.strides();
-            let in_place = op.is_elementwise() && same;
-            ensure!(
-                in_place || !views_overlap(written, read),
-                Shape,
-                "out overlaps input {at}; write to other memory"
-            );
+            let is_apart = (may_overwrite(at) && out.is_exactly(input)) || !overlap(out, input);
+            ensure!(is_apart, Shape, "{name} overlaps input {at}; write to other memory");
         }
         Ok(())
     }
 
     pub fn explain(&self, op: &dyn Definition) -> Result<Explanation> {
         let (output, device) = self.validate(op)?;
-        let (kernel, summary) = Journey::new(self, op, &output, device)?.plan()?;
-        Ok(Explanation::new(self.describe(op), device, kernel, summary))
+        let forecast = Journey::new(self, op, &output, device)?.plan()?;
+        Ok(Explanation::new(self.describe(op), device, forecast.kernel(), forecast.summary))
     }
 
-    pub fn run(&self, op: &dyn Definition) -> Result<Tensor> {
+    /// The result, and the second if there is one.
+    pub fn run(&self, op: &dyn Definition) -> Result<(Tensor, Option<Tensor>)> {
         let (output, device) = self.validate(op)?;
-        let tensors = || self.inputs.iter().copied().chain(self.out);
         ensure!(
-            tensors().all(|tensor| tensor.shared.storage.is_backed()),
+            self.tensors().all(|tensor| tensor.shared.storage.is_backed()),
             Device,
             "a placeholder has no data to run on"
         );
-        let _access = Access::take(&self.inputs, self.out);
+        let _access = Access::take(&self.inputs, [self.out, self.second]);
         let setting = &self.setting;
         if op.only_moves() {
-            return transfer::asarray(self.inputs[0], self.out, device, setting);
+            return Ok((transfer::asarray(self.inputs[0], self.out, device, setting)?, None));
         }
-        let result = if tensors().all(|tensor| tensor.device() == device) {
-            let result = match self.out {
-                Some(out) => out.clone(),
-                None => setting.allocate(output.layout, output.dtype, device)?,
+        op.admit(&self.inputs, setting)?;
+        let (result, second) = if self.tensors().all(|tensor| tensor.device() == device) {
+            let made = |given: Option<&Tensor>, layout, dtype| {
+                given.cloned().map_or_else(|| setting.allocate(layout, dtype, device), Ok)
             };
-            let inputs: SmallVec<[Tensor; 4]> = self.inputs.iter().copied().cloned().collect();
-            execute::run(op, &inputs, &result, device, setting)?;
-            result
+            let result = made(self.out, output.layout, output.dtype)?;
+            let second = output.second.map(|(layout, dtype)| made(self.second, layout, dtype)).transpose()?;
+            let arguments: SmallVec<[Tensor; 4]> =
+                self.inputs.iter().copied().chain(&second).cloned().collect();
+            execute::run(op, &arguments, &result, device, setting)?;
+            (result, second)
         } else {
             Journey::new(self, op, &output, device)?.run()?
         };
-        op.conclude(&self.inputs, result, setting.context.stream)
+        Ok((op.conclude(&self.inputs, result, setting.context.stream)?, second))
     }
 }
 
-/// Two tensors as views of one address space, if they could share memory.
-fn in_one_address_space<'t>(a: &'t Tensor, b: &'t Tensor) -> Option<(Located<'t>, Located<'t>)> {
-    let at = |layout: &'t Layout, dtype: DType, base| Located { layout, base, size: dtype.size() };
-    let bases = match (a.shared.storage.segments(), b.shared.storage.segments()) {
-        _ if std::sync::Arc::ptr_eq(&a.shared, &b.shared) => (0, 0),
-        ([a_block], [b_block]) if a.device() == b.device() => (a_block.address(), b_block.address()),
-        _ => return None,
-    };
-    Some((at(&a.layout, a.dtype(), bases.0), at(&b.layout, b.dtype(), bases.1)))
+fn overlap(a: &Tensor, b: &Tensor) -> bool {
+    a.beside(b).is_some_and(|[a, b]| views_overlap(a, b))
 }

@@ -7,11 +7,10 @@
 use std::slice;
 
 use smallvec::SmallVec;
-use truespan_core::plan::{Relay, Residence, Route, Schedule, Shipment, Summary};
-use truespan_core::problem::Problem;
-use truespan_core::{Bindings, Block, Context, Limits, Result, Storage, Stream, ensure, error};
+use truespan_core::plan::{Needs, Relay, Residence, Route, Schedule, Shipment};
+use truespan_core::{Bindings, Block, Context, Limits, Result, Storage, Stream, ensure};
 
-use crate::execute::{self, Setting};
+use crate::execute::{self, Forecast, Lowered, Setting};
 use crate::ops::Definition;
 use crate::{Device, Tensor};
 
@@ -24,45 +23,66 @@ pub(crate) struct Streaming<'c> {
     pub setting: &'c Setting<'c>,
 }
 
+struct Rehearsal {
+    forecast: Forecast,
+    needs: Needs,
+    /// What each problem was planned within.
+    budget: u64,
+}
+
 impl Streaming<'_> {
-    /// The kernel's name and what it would do.
-    pub fn plan(&self, inputs: &[Tensor], out: &Tensor) -> Result<(String, Summary)> {
-        self.relayed(inputs, out, |relay, _, _| Ok((relay.kernel_name().into(), relay.summary())))
+    pub fn plan(&self, arguments: &[Tensor], out: &Tensor) -> Result<Forecast> {
+        let steps = execute::lower(self.op, arguments, out)?;
+        self.rehearse(&steps, self.setting.limits_on(self.device)).map(|rehearsal| rehearsal.forecast)
     }
 
-    pub fn run(&self, inputs: &[Tensor], out: &Tensor) -> Result<()> {
-        self.relayed(inputs, out, |relay, problem, operands| {
-            if out.device() != self.device {
-                truespan_cpu::ensure_output_fits(&problem.operands[0], &out.shared.storage)?;
-            }
-            let (needs, host) = (relay.needs(), Device::cpu()?);
-            let each = |sizes: &[u64], device| -> Result<Vec<Storage>> {
-                sizes.iter().map(|&bytes| self.setting.scratch(bytes, device)).collect()
-            };
-            let scratch = self.setting.scratch(needs.scratch, self.device)?;
-            let (slots, mirrors) = (each(&needs.slots, self.device)?, each(&needs.mirrors, host)?);
-            let ferry =
-                Ferry { device: self.device, host, context: self.setting.context, operands, slots, mirrors };
-            self.setting.on_stream(operands.iter().copied(), || ferry.run(relay, &scratch))
+    pub fn run(&self, arguments: &[Tensor], out: &Tensor) -> Result<()> {
+        let (steps, limits) = (execute::lower(self.op, arguments, out)?, self.setting.limits_on(self.device));
+        let (Rehearsal { needs, budget, .. }, host) = (self.rehearse(&steps, limits)?, Device::cpu()?);
+        for step in steps.iter().filter(|step| step.tensors[0].device() != self.device) {
+            truespan_cpu::ensure_output_fits(&step.problem.operands[0], &step.tensors[0].shared.storage)?;
+        }
+        let each = |sizes: &[u64], device| -> Result<Vec<Storage>> {
+            sizes.iter().map(|&bytes| self.setting.scratch(bytes, device)).collect()
+        };
+        let scratch = self.setting.scratch(needs.scratch, self.device)?;
+        let (slots, mirrors) = (&each(&needs.slots, self.device)?, &each(&needs.mirrors, host)?);
+        let (device, context) = (self.device, self.setting.context);
+        self.setting.on_stream(arguments.iter().chain([out]), || {
+            steps.iter().try_for_each(|step| {
+                let ferry = Ferry { device, host, context, operands: &step.tensors, slots, mirrors };
+                ferry.run(&self.relay(step, limits, budget)?, &scratch)
+            })
         })
     }
 
-    fn relayed<T>(
-        &self,
-        inputs: &[Tensor],
-        out: &Tensor,
-        then: impl FnOnce(&Relay<'_>, &Problem, &[&Tensor]) -> Result<T>,
-    ) -> Result<T> {
-        let (problem, operands) = execute::lower(self.op, inputs, out)?
-            .ok_or_else(|| error!(Internal, "there is nothing to stream"))?;
-        let (limits, context) = (self.setting.limits_on(self.device), &self.setting.context);
+    /// Plans every problem, and finds the memory that serves each in turn.
+    fn rehearse(&self, steps: &[Lowered<'_>], limits: Limits) -> Result<Rehearsal> {
+        let mut budget = self.budget;
+        loop {
+            let (mut forecast, mut needs) = (Forecast::default(), Needs::default());
+            let mut relays = steps.iter().map(|step| self.relay(step, limits, budget));
+            while let Some(relay) = relays.next() {
+                let relay = relay.map_err(|cause| cause.or_greedier(relays.by_ref().filter_map(Result::err)))?;
+                forecast.add(relay.kernel_name(), relay.summary());
+                needs.cover(relay.needs());
+            }
+            (forecast.summary.scratch_bytes, forecast.summary.host_scratch_bytes) = needs.totals();
+            if forecast.summary.scratch_bytes <= self.budget {
+                return Ok(Rehearsal { forecast, needs, budget });
+            }
+            // Each problem fits, but they want their largest slots for different operands.
+            budget /= 2;
+        }
+    }
+
+    fn relay<'s>(&self, step: &'s Lowered<'_>, limits: Limits, budget: u64) -> Result<Relay<'s>> {
         let residence = |tensor: &&Tensor| match &tensor.shared.storage {
             storage if tensor.device() == self.device => Residence::Device(storage.placement(&limits)),
             storage => Residence::Host(storage.placement(&self.setting.own_limits())),
         };
-        let residences: SmallVec<[_; 4]> = operands.iter().map(residence).collect();
-        let relay = Relay::new(self.device.backend, &problem, &residences, limits, self.budget, context)?;
-        then(&relay, &problem, &operands)
+        let residences: SmallVec<[_; 4]> = step.tensors.iter().map(residence).collect();
+        Relay::new(self.device.backend, &step.problem, &residences, limits, budget, &self.setting.context)
     }
 }
 
@@ -72,37 +92,37 @@ struct Ferry<'c> {
     host: Device,
     context: Context<'c>,
     operands: &'c [&'c Tensor],
-    slots: Vec<Storage>,
-    mirrors: Vec<Storage>,
+    slots: &'c [Storage],
+    mirrors: &'c [Storage],
 }
 
 impl Ferry<'_> {
     fn run(&self, relay: &Relay<'_>, scratch: &Storage) -> Result<()> {
         let on_device =
-            self.operands.iter().zip(&self.slots).map(|(tensor, slot)| {
+            self.operands.iter().zip(self.slots).map(|(tensor, slot)| {
                 if tensor.device() == self.device { &tensor.shared.storage } else { slot }
             });
         let operands: SmallVec<[&Storage; 4]> = on_device.collect();
         let bindings = Bindings { operands: &operands, scratch };
-        let mut finished = None;
+        let mut finished = Vec::new();
         relay.for_each_leg(&self.context, &mut |leg| {
             // Packing comes first, because a back end may wait for the device in any transfer.
             leg.sends.iter().try_for_each(|shipment| self.repack(shipment))?;
-            self.fetch_during(finished.take(), || {
+            self.fetch_during(&finished, || {
                 leg.sends.iter().try_for_each(|shipment| self.upload(shipment))?;
                 relay.launch(&leg, &bindings, &self.context)
             })?;
-            finished = leg.fetch;
+            finished = leg.fetches;
             Ok(())
         })?;
-        self.fetch_during(finished, || Ok(()))
+        self.fetch_during(&finished, || Ok(()))
     }
 
     /// Packs a box of an input into its mirror, or unpacks a box of the output from there.
-    fn repack(&self, &Shipment { operand, ref route, .. }: &Shipment) -> Result<()> {
+    fn repack(&self, &Shipment { operand, is_output, ref route, .. }: &Shipment) -> Result<()> {
         let Route::Mirrored(copies) = route else { return Ok(()) };
         let (own, mirror) = (&self.operands[operand].shared.storage, &self.mirrors[operand]);
-        let operands = if operand == 0 { [own, mirror] } else { [mirror, own] };
+        let operands = if is_output { [own, mirror] } else { [mirror, own] };
         let bindings = Bindings { operands: &operands, scratch: &Storage::unbacked(0) };
         let (limits, context) =
             (Limits { scratch: 0, ..Limits::NONE }, Context { stream: Stream::default(), ..self.context });
@@ -119,21 +139,23 @@ impl Ferry<'_> {
         self.device.backend.upload(source, slot, 0, self.context.stream)
     }
 
-    /// Brings a box of the output home, and meanwhile lets `queue` give the device more work.
-    fn fetch_during(&self, shipment: Option<Shipment>, queue: impl FnOnce() -> Result<()>) -> Result<()> {
-        let Some(shipment) = shipment else { return queue() };
-        let (start, slot) = self.ends(&shipment)?;
-        // SAFETY: the bytes lie in the output's mirror or in the output, to which the call has sole
-        // access. Nothing else touches them until they have arrived.
-        let target = unsafe { slice::from_raw_parts_mut(start, shipment.bytes as usize) };
-        let arrival = self.device.backend.start_download(slot, 0, target, self.context.stream)?;
+    /// Brings boxes of the outputs home, and meanwhile lets `queue` give the device more work.
+    fn fetch_during(&self, shipments: &[Shipment], queue: impl FnOnce() -> Result<()>) -> Result<()> {
+        let start_download = |shipment: &Shipment| {
+            let (start, slot) = self.ends(shipment)?;
+            // SAFETY: the bytes lie in an output's mirror or in the output, to which the call has sole
+            // access. Nothing else touches them until they have arrived.
+            let target = unsafe { slice::from_raw_parts_mut(start, shipment.bytes as usize) };
+            self.device.backend.start_download(slot, 0, target, self.context.stream)
+        };
+        let arrivals = shipments.iter().map(start_download).collect::<Result<Vec<_>>>()?;
         queue()?;
-        arrival()?;
-        self.repack(&shipment)
+        arrivals.into_iter().try_for_each(|arrival| arrival())?;
+        shipments.iter().try_for_each(|shipment| self.repack(shipment))
     }
 
     /// Where a shipment's bytes start on the host, and its slot. Both are known to hold them.
-    fn ends(&self, &Shipment { operand, bytes, ref route }: &Shipment) -> Result<(*mut u8, &Block)> {
+    fn ends(&self, &Shipment { operand, bytes, ref route, .. }: &Shipment) -> Result<(*mut u8, &Block)> {
         let (storage, first) = match *route {
             Route::Direct(first) => (&self.operands[operand].shared.storage, first),
             Route::Mirrored(_) => (&self.mirrors[operand], 0),

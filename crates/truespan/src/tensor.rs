@@ -4,6 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::{Arc, RwLock};
 
+use truespan_core::overlap::Located;
 use truespan_core::problem::View;
 use truespan_core::storage::adopt;
 use truespan_core::{DType, Index, Layout, Result, Storage, Stream, ensure, error};
@@ -260,6 +261,27 @@ impl Tensor {
 
     pub(crate) fn view(&self) -> View<'_> {
         View { layout: &self.layout, dtype: self.dtype }
+    }
+
+    /// The two as views of one address space, if they could share memory.
+    pub(crate) fn beside<'t>(&'t self, other: &'t Self) -> Option<[Located<'t>; 2]> {
+        let bases = match (self.shared.storage.segments(), other.shared.storage.segments()) {
+            _ if Arc::ptr_eq(&self.shared, &other.shared) => [0, 0],
+            ([own], [others]) if self.device() == other.device() => [own.address(), others.address()],
+            _ => return None,
+        };
+        let located =
+            |tensor: &'t Self, base| Located { layout: &tensor.layout, base, size: tensor.dtype.size() };
+        Some([located(self, bases[0]), located(other, bases[1])])
+    }
+
+    /// Whether each element of `other`, broadcast to this one's shape, is this one's own.
+    pub(crate) fn is_exactly(&self, other: &Self) -> bool {
+        self.beside(other).is_some_and(|views| {
+            let [own, others] = views.map(|view| (view.base + view.layout.offset() * view.size, view.size));
+            let spread = other.layout.broadcast_to(self.shape());
+            own == others && spread.is_ok_and(|spread| spread.strides() == self.strides())
+        })
     }
 
     /// `layout` must lie inside this tensor's storage.

@@ -5,7 +5,7 @@ mod small_device;
 
 use truespan_core::{DType, Layout, Result, Storage, Stream};
 use truespan_cpu::{Cpu, Isa};
-use truespan_cuda::{Gpu, Kernels};
+use truespan_cuda::{Cores, Gpu};
 
 pub(crate) use self::poison::poison_if_asked;
 pub use self::poison::poisoning;
@@ -30,9 +30,10 @@ pub fn variants() -> Result<Vec<Variant>> {
     let mut variants = Isa::available().into_iter().map(on_cpu).collect::<Result<Vec<_>>>()?;
     if let Ok(device) = Device::cuda(0) {
         variants.push(Variant { name: "cuda".into(), device });
-        let general = Box::leak(Box::new(Gpu::open(0, Kernels::General)?));
-        variants
-            .push(Variant { name: "cuda-general".into(), device: Device::new(DeviceKind::Cuda, 0, general) });
+        for (name, cores) in [("cuda-mma", Cores::Mma), ("cuda-general", Cores::General)] {
+            let gpu = Box::leak(Box::new(Gpu::open(0, cores)?));
+            variants.push(Variant { name: name.into(), device: Device::new(DeviceKind::Cuda, 0, gpu) });
+        }
     }
     if let Ok(device) = Device::wgpu(0) {
         variants.push(Variant { name: "wgpu".into(), device });

@@ -1,7 +1,7 @@
 // Attention for any float dtype, head dim, strides and adapter. A group takes 64 queries, and streams the
 // keys past them 64 at a time, once for each slice of 128 values.
 //
-// Set by the host: T, THREADS, and LEVELS, which is 2 for so many keys that the totals are themselves
+// Set by the host: what heads.wgsl needs; T, THREADS, and LEVELS, which is 2 for so many keys that the totals are themselves
 // summed in runs.
 #include "heads.wgsl"
 #include "panels.wgsl"
@@ -44,17 +44,23 @@ fn compute_scores(thread: i32, item: vec3<i32>, first_row: i32, first_key: i32, 
         fill_panels(q, left, k, right);
         scores = multiply_panels(thread, scores);
     }
-    return transpose(scores) * p.scale;
+    scores = transpose(scores);
+    let queries = first_row + thread / SIDE * 4 + vec4(0, 1, 2, 3);
+    #unroll
+    for (var i = 0; i < 4; i++) {
+        let key = vec4(first_key + thread % SIDE * 4 + i);
+        scores[i] = select(vec4(LOWEST), scores_of(scores[i], item, queries, key), is_open(queries, key));
+    }
+    return scores;
 }
 
-// Leaves the block's weights in workgroup memory, and returns the rows' new peaks. `open` counts the
-// keys that are open to each row.
-fn weigh(thread: i32, scores: mat4x4<f32>, open: vec4<i32>, earlier_peaks: vec4<f32>) -> vec4<f32> {
+// Leaves the block's weights in workgroup memory, and returns the rows' new peaks.
+fn weigh(thread: i32, scores: mat4x4<f32>, earlier_peaks: vec4<f32>) -> vec4<f32> {
     let first_key = thread % SIDE * 4;
     var peaks = earlier_peaks;
     #unroll
     for (var i = 0; i < 4; i++) {
-        peaks = select(peaks, scores[i], (vec4(first_key + i) < open) & (scores[i] > peaks));
+        peaks = select(peaks, scores[i], scores[i] > peaks);
     }
     workgroupBarrier();
     left_panel[thread % SIDE * PITCH + thread / SIDE] = peaks;
@@ -65,7 +71,8 @@ fn weigh(thread: i32, scores: mat4x4<f32>, open: vec4<i32>, earlier_peaks: vec4<
     }
     #unroll
     for (var i = 0; i < 4; i++) {
-        weights[(first_key + i) * PITCH + thread / SIDE] = select(vec4(), exp2(scores[i] - peaks), vec4(first_key + i) < open);
+        let is_closed = bitcast<vec4<u32>>(scores[i]) == bitcast<vec4<u32>>(vec4<f32>(LOWEST));
+        weights[(first_key + i) * PITCH + thread / SIDE] = select(exp2((scores[i] - peaks) * RATE), vec4(), is_closed);
     }
     return peaks;
 }
@@ -117,12 +124,11 @@ fn attend(thread: i32, item: vec3<i32>, first_row: i32, slice: i32) {
     var near = resume_level(state + 1, resumed_rows, own.y);
     var far = resume_level(state + 1 + LEVEL_WORDS, resumed_rows * (LEVELS - 1), own.y);
 
-    let open_keys = keys_open_before(first_row + TILE);
-    for (var first_key = 0; first_key < open_keys; first_key += TILE) {
-        let keys = min(open_keys - first_key, TILE);
-        let open = min(own.x + vec4(1, 2, 3, 4) + p.diagonal - first_key, vec4(keys));
-        let new_peaks = weigh(thread, compute_scores(thread, item, first_row, first_key, keys), open, peaks);
-        let decays = select(exp2(peaks - new_peaks), vec4(1.0), peaks == new_peaks);
+    let open = open_keys(first_row, first_row + TILE, TILE);
+    for (var first_key = open.x; first_key < open.y; first_key += TILE) {
+        let keys = min(open.y - first_key, TILE);
+        let new_peaks = weigh(thread, compute_scores(thread, item, first_row, first_key, keys), peaks);
+        let decays = select(exp2((peaks - new_peaks) * RATE), vec4(1.0), peaks == new_peaks);
         peaks = new_peaks;
         let corner = index_in(p.v, item, first_key, slice * SLICE);
         near = join(near, decays, weigh_values(thread, corner, p.value_depth - slice * SLICE, keys));
@@ -148,6 +154,9 @@ fn attend(thread: i32, item: vec3<i32>, first_row: i32, slice: i32) {
     for (var row = 0; row < 4; row++) {
         write_result(item, own.x + row, slice * SLICE + own.y, totals.low[row], totals.masses[row]);
         write_result(item, own.x + row, slice * SLICE + TILE + own.y, totals.high[row], totals.masses[row]);
+        if slice == 0 && own.y == 0 {
+            write_lse(item, own.x + row, peaks[row], totals.masses[row]);
+        }
     }
 }
 

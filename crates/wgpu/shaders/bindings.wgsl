@@ -12,16 +12,19 @@
 @group(0) @binding(4) var<storage, read_write> input0: array<vec4<u32>>;
 @group(0) @binding(5) var<storage, read_write> input1: array<vec4<u32>>;
 @group(0) @binding(6) var<storage, read_write> input2: array<vec4<u32>>;
-@group(0) @binding(7) var<storage, read_write> carry: array<u32>;
-@group(0) @binding(8) var<storage, read_write> workspace: array<atomic<u32>>;
+@group(0) @binding(7) var<storage, read_write> input3: array<vec4<u32>>;
+@group(0) @binding(8) var<storage, read_write> second_out: array<u32>;
+@group(0) @binding(9) var<storage, read_write> carry: array<u32>;
+@group(0) @binding(10) var<storage, read_write> workspace: array<atomic<u32>>;
 // Differs from one dispatch to the next, and arrives with its parameters and the uploads before it.
-@group(0) @binding(9) var<uniform> stamp: u32;
+@group(0) @binding(11) var<uniform> stamp: u32;
 
 fn input_word(input: i32, index: i32) -> u32 {
     switch input {
         case 0: { return input0[index >> 2][index & 3]; }
         case 1: { return input1[index >> 2][index & 3]; }
-        default: { return input2[index >> 2][index & 3]; }
+        case 2: { return input2[index >> 2][index & 3]; }
+        default: { return input3[index >> 2][index & 3]; }
     }
 }
 
@@ -30,7 +33,8 @@ fn input_vector(input: i32, index: u32) -> vec4<u32> {
     switch input {
         case 0: { return input0[min(index, arrayLength(&input0) - 1)]; }
         case 1: { return input1[min(index, arrayLength(&input1) - 1)]; }
-        default: { return input2[min(index, arrayLength(&input2) - 1)]; }
+        case 2: { return input2[min(index, arrayLength(&input2) - 1)]; }
+        default: { return input3[min(index, arrayLength(&input3) - 1)]; }
     }
 }
 

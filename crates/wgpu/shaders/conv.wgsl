@@ -1,7 +1,8 @@
 // Conv as an implicit matmul: its rows are output positions, and its terms are the taps of one block
 // of channels after another.
 //
-// Set by the host: T, CHUNK, CHANNEL_BLOCK, THREADS.
+// Set by the host: T, EDGE, CHUNK, CHANNEL_BLOCK, THREADS.
+#include "edges.wgsl"
 #include "ends.wgsl"
 #include "main_loop.wgsl"
 
@@ -12,13 +13,9 @@ struct Params {
     positions: vec4<i32>,
     taps: vec3<i32>,
     rows: i32,
-    // Output c at tap t reads c * step + t * dilation + shift of the input's window.
-    steps: vec3<i32>,
+    sampling: Sampling,
     out_channels: i32,
-    dilations: vec3<i32>,
     in_channels: i32,
-    shifts: vec3<i32>,
-    lengths: vec3<i32>,
     @align(16) ends: Ends,
     out: Image,
     x: Image,
@@ -54,8 +51,9 @@ fn read_step(factors: Factors, k: i32) -> mat2x4<f32> {
     let term = term_at(factors, k + factors.left.term);
     #unroll
     for (var i = 0; i < 4; i++) {
-        let at = factors.reads[i] + vec4(0, term.xyz * p.dilations);
-        if term.x < p.taps.x && all(vec3<u32>(at.yzw) < vec3<u32>(p.lengths)) {
+        let read = factors.reads[i];
+        let at = vec4(read.x, stand_ins(read.yzw + term.xyz * p.sampling.dilations, p.sampling.lengths));
+        if term.x < p.taps.x && all(vec3<u32>(at.yzw) < vec3<u32>(p.sampling.lengths)) {
             values[i] = read_real(0, p.x.first + dot(at, p.x.strides) + term.w * p.x.channel_stride);
         }
     }
@@ -87,7 +85,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     for (var i = 0; i < 4; i++) {
         totals[i] = start_totals(quad_at(own.x + i, own.y));
         let at = position_of(min(row_tile * TILE + factors.left.quad * 4 + i, p.rows - 1));
-        factors.reads[i] = at * vec4(1, p.steps) + vec4(0, p.shifts);
+        factors.reads[i] = at * vec4(1, p.sampling.steps) + vec4(0, p.sampling.shifts);
     }
     for (var first = 0; first < p.in_channels; first += CHANNEL_BLOCK) {
         factors.first_channel = first;

@@ -4,7 +4,7 @@
 //
 // Every choice is made row by row, so a row's bits do not depend on its neighbours.
 //
-// Set by the host: what cooperative.wgsl needs; KEYS; DEPTHS, VALUE_DEPTHS and KEY_MATRICES, in matrices;
+// Set by the host: what cooperative.wgsl and heads.wgsl need; KEYS; DEPTHS, VALUE_DEPTHS and KEY_MATRICES, in matrices;
 // K_VECTORS and V_VECTORS, a thread's share of each panel; and LANE_QUADS, a lane's share of a row's keys.
 #include "cooperative.wgsl"
 #include "heads.wgsl"
@@ -137,17 +137,19 @@ fn end_sums(lane: Lane, first_column: i32, totals: Sums, mass: f32) {
 // multiplied by before the latest weights join them.
 struct Softmax { reference: f32, mass: f32, decay: f32 }
 
-// Turns the stored scores of the row's first `open` keys into weights.
-fn weigh(lane: Lane, open: i32, earlier: Softmax) -> Softmax {
+// Turns the row's stored products with a block of keys into weights.
+fn weigh(lane: Lane, first_key: i32, earlier: Softmax) -> Softmax {
+    let query = vec4(lane.query);
+    let keys = first_key + lane.part * LANE_QUADS * 4 + vec4(0, 1, 2, 3);
     var scores: array<vec4<f32>, LANE_QUADS>;
     #unroll
     for (var i = 0; i < LANE_QUADS; i++) {
-        scores[i] = get_sums(lane.scores.y + lane.part * LANE_QUADS + i) * p.scale;
+        scores[i] = scores_of(get_sums(lane.scores.y + lane.part * LANE_QUADS + i), lane.item, query, keys + 4 * i);
     }
-    if open < KEYS {
+    if first_key < lane.query + p.trailing || first_key + KEYS > min(lane.query + p.diagonal + 1, p.keys) {
         #unroll
         for (var i = 0; i < LANE_QUADS; i++) {
-            scores[i] = select(vec4(LOWEST), scores[i], (lane.part * LANE_QUADS + i) * 4 + vec4(0, 1, 2, 3) < vec4(open));
+            scores[i] = select(vec4(LOWEST), scores[i], is_open(query, keys + 4 * i));
         }
     }
     var peaks = scores[0];
@@ -160,15 +162,15 @@ fn weigh(lane: Lane, open: i32, earlier: Softmax) -> Softmax {
         peak = max(peak, subgroupShuffleXor(peak, distance));
     }
     var softmax = Softmax(earlier.reference, 0.0, 1.0);
-    if peak > earlier.reference + SLACK {
-        softmax = Softmax(peak, 0.0, exp2(earlier.reference - peak));
+    if peak > earlier.reference + SLACK / RATE {
+        softmax = Softmax(peak, 0.0, exp2((earlier.reference - peak) * RATE));
     }
     // Until a key is open, closed ones must not weigh as much as the reference.
     let offset = select(softmax.reference, 0.0, softmax.reference == LOWEST);
     var masses = vec4<f32>();
     #unroll
     for (var i = 0; i < LANE_QUADS; i++) {
-        let weights = exp2(scores[i] - offset);
+        let weights = exp2((scores[i] - offset) * RATE);
         masses += weights;
         set_terms(lane.weights.y + lane.part * LANE_QUADS + i, vec4<Term>(weights));
     }
@@ -208,13 +210,14 @@ fn main(
         }
     }
 
-    let open_keys = keys_open_before(first_query + QUERIES);
+    let open = open_keys(first_query, first_query + QUERIES, KEYS);
+    let start = min(open.x, p.keys - 1);
     var boxes = Boxes(
-        box_at(index_in(p.k, item, 0, 0), p.k.row_stride, open_keys, p.depth),
-        box_at(index_in(p.v, item, 0, 0), p.v.row_stride, open_keys, p.value_depth),
+        box_at(index_in(p.k, item, start, 0), p.k.row_stride, open.y - start, p.depth),
+        box_at(index_in(p.v, item, start, 0), p.v.row_stride, open.y - start, p.value_depth),
     );
     var next = read_shares(thread, boxes);
-    for (var first_key = 0; first_key < open_keys; first_key += KEYS) {
+    for (var first_key = open.x; first_key < open.y; first_key += KEYS) {
         workgroupBarrier();
         write_shares(thread, boxes, next);
         boxes = Boxes(one_block_on(boxes.k), one_block_on(boxes.v));
@@ -230,7 +233,7 @@ fn main(
             store_sums(scores, lane.scores.x + keys * MATRIX_QUADS, SCORE_PITCH);
         }
         subgroupBarrier();
-        softmax = weigh(lane, min(lane.query + p.diagonal + 1, open_keys) - first_key, softmax);
+        softmax = weigh(lane, first_key, softmax);
         subgroupBarrier();
         if subgroupAny(softmax.decay != 1.0) {
             #unroll
@@ -255,6 +258,9 @@ fn main(
     #unroll
     for (var i = 0; i < VALUE_DEPTHS; i++) {
         end_sums(lane, i * MATRIX, totals[i], mass);
+    }
+    if p.finishes != 0 && lane.part == 0 {
+        write_lse(item, lane.query, softmax.reference, mass);
     }
     if p.finishes == 0 && lane.query < p.queries {
         carry[state_of(lane) + 1 + lane.part] = bitcast<u32>(softmax.mass);

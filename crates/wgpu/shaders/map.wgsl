@@ -1,21 +1,15 @@
 // Copy, cast, pad, fill and random values. A thread writes one 16-byte vector at a time.
 //
-// Set by the host: IN, OUT, SOURCE, EDGE, RANK, VECTOR, VECTORS_PER_THREAD, THREADS, and SPANS_ROWS: the
+// Set by the host: IN, OUT, SOURCE, EDGE, RANK, VECTOR, ROUND, ROUNDS, THREADS, and SPANS_ROWS: the
 // output is dense and a vector runs on into the next row. The walk then counts elements; otherwise it
 // counts vectors, and a row's last one may be short. SHORT_ROWS says that each row is one step.
+#include "edges.wgsl"
 #include "elements.wgsl"
 #include "random.wgsl"
 
 const TENSOR = 0;
 const CONSTANT = 1;
 const NORMAL = 2;
-
-const NO_EDGE = 0;
-const CONSTANT_EDGE = 1;
-const NEAREST_EDGE = 2;
-const REFLECTED_EDGE = 3;
-const SYMMETRIC_EDGE = 4;
-const WRAPPED_EDGE = 5;
 
 struct Dim {
     // For the last dim, the steps of the walk in a row.
@@ -41,24 +35,9 @@ struct Params {
 
 const LAST = RANK - 1;
 
-// The position that coordinate `c` reads. Only a constant edge leaves it outside the window.
+// The position that coordinate `c` reads.
 fn source_of(dim: Dim, c: i32) -> i32 {
-    if EDGE == NO_EDGE {
-        return c;
-    }
-    if EDGE == CONSTANT_EDGE {
-        return c + dim.shift;
-    }
-    if EDGE == NEAREST_EDGE {
-        return clamp(c + dim.shift, 0, dim.length - 1);
-    }
-    let size = u32(dim.length);
-    let period = select(max(2 * size - 2 * u32(EDGE == REFLECTED_EDGE), 1), size, EDGE == WRAPPED_EDGE);
-    var phase = u32(c) + u32(dim.shift);
-    if phase >= period {
-        phase %= period;
-    }
-    return i32(select(period - phase - u32(EDGE == SYMMETRIC_EDGE), phase, phase < size));
+    return select(stand_in(c + dim.shift, dim.length), c, EDGE == NO_EDGE);
 }
 
 // Where a step of the walk lies.
@@ -143,7 +122,7 @@ fn draw_run(place: Place, start: i32, end: i32, vector: vec4<u32>) -> vec4<u32> 
     var filled = vector;
     for (var i = start; i < end; i++) {
         let position = wide_add(place.position, wide_multiply(widen(place.column + i - start), p.dims[LAST].weight));
-        let counter = Wide((position.x >> 2) | (position.y << 30), position.y >> 2);
+        let counter = quarter_of(position);
         if any(counter != last_counter) {
             drawn = normals(p.value.xy, counter);
             last_counter = counter;
@@ -195,15 +174,21 @@ fn write_vector(vector: Vector) {
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let first = i32(group.x * THREADS * VECTORS_PER_THREAD + thread);
-    var vectors: array<Vector, VECTORS_PER_THREAD>;
-    #unroll
-    for (var i = 0; i < VECTORS_PER_THREAD; i++) {
-        vectors[i] = read_vector((first + i * THREADS) * select(1, VECTOR, SPANS_ROWS));
-    }
-    #unroll
-    for (var i = 0; i < VECTORS_PER_THREAD; i++) {
-        write_vector(vectors[i]);
+    for (var round = 0; round < ROUNDS; round++) {
+        const SPACING = select(1, VECTOR, SPANS_ROWS);
+        let first = ((i32(group.x) * ROUNDS + round) * ROUND * THREADS + i32(thread)) * SPACING;
+        if first >= p.steps {
+            break;
+        }
+        var vectors: array<Vector, ROUND>;
+        #unroll
+        for (var i = 0; i < ROUND; i++) {
+            vectors[i] = read_vector(first + i * THREADS * SPACING);
+        }
+        #unroll
+        for (var i = 0; i < ROUND; i++) {
+            write_vector(vectors[i]);
+        }
     }
     leave_mark(thread);
 }

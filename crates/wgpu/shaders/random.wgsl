@@ -1,5 +1,6 @@
-// Philox4x32-10, and normal values from it. WGSL promises only 11 bits of `sin` and `cos`, and few of
-// `log` near 1, so they are series here.
+// Philox4x32-10, and normal values from it. WGSL promises only 11 bits of `sin` and `cos`, so they
+// are series here.
+#include "logarithm.wgsl"
 #include "wide.wgsl"
 
 fn philox(seed: Wide, counter: Wide) -> vec4<u32> {
@@ -14,13 +15,9 @@ fn philox(seed: Wide, counter: Wide) -> vec4<u32> {
     return words;
 }
 
-fn natural_log(x: f32) -> f32 {
-    const ROOT_OF_A_HALF = 0x3f3504f3;
-    let exponent = (bitcast<i32>(x) - ROOT_OF_A_HALF) >> 23;
-    let near_one = bitcast<f32>(bitcast<i32>(x) - (exponent << 23));
-    let s = (near_one - 1.0) / (near_one + 1.0);
-    let z = s * s;
-    return f32(exponent) * 0.6931471806 + s * (2.0 + z * (2.0 / 3.0 + z * (2.0 / 5.0 + z * (2.0 / 7.0 + z * (2.0 / 9.0)))));
+// The counter whose four words serve a position.
+fn quarter_of(position: Wide) -> Wide {
+    return Wide((position.x >> 2) | (position.y << 30), position.y >> 2);
 }
 
 // The cosine and sine of `steps` 2^24ths of a turn.

@@ -27,6 +27,13 @@ fn wide_multiply(a: Wide, b: Wide) -> Wide {
     return full_product(a.x, b.x) + Wide(0, a.x * b.y + a.y * b.x);
 }
 
+// The upper half of the unsigned 128-bit product.
+fn high_product(a: Wide, b: Wide) -> Wide {
+    let first = wide_add(full_product(a.y, b.x), Wide(full_product(a.x, b.x).y, 0));
+    let second = wide_add(full_product(a.x, b.y), Wide(first.x, 0));
+    return wide_add(wide_add(full_product(a.y, b.y), Wide(first.y, 0)), Wide(second.y, 0));
+}
+
 // `distance` is below 64.
 fn wide_shift_left(a: Wide, distance: u32) -> Wide {
     if distance >= 32 {

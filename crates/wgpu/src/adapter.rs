@@ -14,7 +14,7 @@ const LARGEST_BINDING: u64 = (1 << 31) - (1 << 20);
 const LARGEST_BUFFER: u64 = (1 << 32) - (1 << 27);
 /// What the plain shaders use.
 const LEAST_WORKGROUP_BYTES: u32 = 27 << 10;
-const STORAGE_BINDINGS: u32 = 8;
+const STORAGE_BINDINGS: u32 = 10;
 const THREADS: u32 = 256;
 
 /// The host's memory, which an integrated or software adapter shares.

@@ -205,6 +205,9 @@ impl Backend for Gpu {
 
     fn synchronize(&self, _: Stream) -> Result<()> {
         let session = self.session()?;
+        if session.order().ledger.is_settled() {
+            return Ok(());
+        }
         Checkpoint::queue(&session, None)?.arrive(&session, &mut [])
     }
 }

@@ -19,11 +19,23 @@ pub(crate) struct Dispatch {
     pub groups: u64,
     pub params: Params,
     pub clears_workspace: bool,
+    /// What the shader sees as its output and first inputs, if not the launch's operands in order.
+    pub operands: Option<[Slot; 3]>,
+    /// The operand that it sees as its second output.
+    pub second_out: Option<usize>,
+}
+
+/// One of a launch's windows.
+#[derive(Clone, Copy)]
+pub(crate) enum Slot {
+    Operand(usize),
+    Carry,
+    Workspace,
 }
 
 impl Dispatch {
     pub fn new(shader: Shader, groups: u64, params: Params) -> Self {
-        Self { shader, groups, params, clears_workspace: false }
+        Self { shader, groups, params, clears_workspace: false, operands: None, second_out: None }
     }
 }
 
@@ -59,7 +71,7 @@ impl<'a> Bound<'a> {
 #[derive(Default)]
 pub(crate) struct Slots<'a> {
     /// The output, and then the inputs.
-    pub operands: [Option<Bound<'a>>; 4],
+    pub operands: [Option<Bound<'a>>; 6],
     pub carry: Option<Bound<'a>>,
     pub workspace: Option<Bound<'a>>,
 }
@@ -76,6 +88,31 @@ impl<'a> Slots<'a> {
             *slot = bound(launch.windows.get(at))?;
         }
         Ok(slots)
+    }
+
+    pub fn get(&self, slot: Slot) -> Option<&Bound<'a>> {
+        match slot {
+            Slot::Operand(operand) => self.operands[operand].as_ref(),
+            Slot::Carry => self.carry.as_ref(),
+            Slot::Workspace => self.workspace.as_ref(),
+        }
+    }
+
+    /// Whether two windows start at the same byte.
+    pub fn are_one(&self, a: Slot, b: Slot) -> bool {
+        let [a, b] = [a, b].map(|slot| {
+            self.get(slot).map(|own| (std::ptr::from_ref(own.block), own.bytes.start + own.first))
+        });
+        a == b
+    }
+
+    /// What a dispatch sees as its output, its four inputs and its second output.
+    pub fn seen_by(&self, dispatch: &Dispatch) -> [Option<&Bound<'a>>; 6] {
+        let chosen =
+            |at: usize| dispatch.operands.map_or(Some(Slot::Operand(at)), |slots| slots.get(at).copied());
+        std::array::from_fn(|at| {
+            self.get(if at == 5 { Slot::Operand(dispatch.second_out?) } else { chosen(at)? })
+        })
     }
 
     /// Bytes from the start of an operand's binding to its first element.

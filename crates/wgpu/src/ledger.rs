@@ -43,19 +43,33 @@ pub(crate) struct Ledger<Reading> {
     number: u64,
     stamp: u32,
     expected: u32,
+    has_dispatches: bool,
     unread: VecDeque<Closed<Reading>>,
 }
 
 impl<Reading> Ledger<Reading> {
     pub fn new() -> Self {
-        Self { epoch: Epoch::default(), number: 0, stamp: 1, expected: 0, unread: VecDeque::new() }
+        Self {
+            epoch: Epoch::default(),
+            number: 0,
+            stamp: 1,
+            expected: 0,
+            has_dispatches: false,
+            unread: VecDeque::new(),
+        }
     }
 
     /// The stamp of a new dispatch. It is odd, so that no count of lost groups goes unnoticed.
     pub fn expect(&mut self, groups: u32) -> u32 {
+        self.has_dispatches = true;
         self.stamp = self.stamp.wrapping_mul(0x9E37_79B1);
         self.expected = self.expected.wrapping_add(self.stamp.wrapping_mul(groups));
         self.stamp
+    }
+
+    /// Whether all the work so far has been judged.
+    pub fn is_settled(&self) -> bool {
+        !self.has_dispatches && self.unread.is_empty()
     }
 
     /// Ends the epoch, whose marks `reading` will hold, and returns it with its number.
@@ -67,7 +81,7 @@ impl<Reading> Ledger<Reading> {
             expected: std::mem::take(&mut self.expected),
             reading,
         });
-        self.number += 1;
+        (self.number, self.has_dispatches) = (number + 1, false);
         (epoch, number)
     }
 

@@ -20,7 +20,7 @@ use crate::pool::Pool;
 use crate::shader::Shader;
 use crate::transfer::Readback;
 
-const UNIFORM_BINDINGS: [u32; 2] = [0, 9];
+const UNIFORM_BINDINGS: [u32; 2] = [0, 11];
 /// Queued submissions hold memory and delay Ctrl-C, so a call waits when it is this far ahead.
 const MOST_QUEUED: usize = 128;
 const MOST_QUEUED_BYTES: u64 = 256 << 20;
@@ -205,22 +205,20 @@ impl Session {
             self.submit(order, 0, |_| ())?;
         }
         let groups = Window::narrow(dispatch.groups)?;
-        let [out, first, second, third] = &slots.operands;
+        let seen @ [out, .., second_out] = slots.seen_by(dispatch);
         let mut bindings = vec![
             order.batch.uniform(&self.uniforms, dispatch.params.as_bytes()),
             self.marks.as_entire_buffer_binding(),
         ];
-        for slot in [out, out, first, second, third, &slots.carry, &slots.workspace] {
-            bindings.push(
-                slot.as_ref()
-                    .map_or(Ok(self.spare.as_entire_buffer_binding()), |bound| self.binding(bound))?,
-            );
+        for slot in [out].into_iter().chain(seen).chain([slots.carry.as_ref(), slots.workspace.as_ref()]) {
+            bindings
+                .push(slot.map_or(Ok(self.spare.as_entire_buffer_binding()), |bound| self.binding(bound))?);
         }
         let workspace = slots.workspace.as_ref().filter(|_| dispatch.clears_workspace);
         let cleared =
             workspace.map(|bound| Ok((Buffer::of(bound.block, self)?.raw.clone(), bound.bytes.clone())));
         let cleared = cleared.transpose()?;
-        if let Some(out) = out {
+        for out in [out, second_out].into_iter().flatten() {
             Buffer::of(out.block, self)?.note_written(&order.ledger.epoch);
         }
         bindings.push(order.batch.uniform(&self.uniforms, &order.ledger.expect(groups).to_le_bytes()));

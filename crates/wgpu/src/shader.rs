@@ -9,6 +9,8 @@
 use std::fmt::Write;
 
 use smallvec::SmallVec;
+use truespan_core::formula::Domain;
+use truespan_core::formula::script::{Dialect, Script};
 use truespan_core::{DType, Result, error};
 
 macro_rules! files {
@@ -26,29 +28,42 @@ pub(crate) const FILES: &[(&str, &str)] = files![
     "cooperative.wgsl",
     "cooperative_attention.wgsl",
     "cooperative_gemm.wgsl",
+    "edges.wgsl",
     "elements.wgsl",
+    "elementwise.wgsl",
     "ends.wgsl",
+    "fold.wgsl",
     "gemm.wgsl",
     "heads.wgsl",
+    "indexed.wgsl",
     "integer_matmul.wgsl",
     "join_chunks.wgsl",
+    "join_states.wgsl",
+    "logarithm.wgsl",
     "main_loop.wgsl",
     "map.wgsl",
     "matvec.wgsl",
     "matvec_columns.wgsl",
     "matvec_rows.wgsl",
+    "numbers.wgsl",
     "panels.wgsl",
     "product.wgsl",
     "random.wgsl",
     "reals.wgsl",
+    "runs.wgsl",
+    "scatter.wgsl",
+    "stencil.wgsl",
+    "sweep.wgsl",
+    "take.wgsl",
     "tally.wgsl",
+    "walk.wgsl",
     "wide.wgsl",
     "write_bytes.wgsl",
 ];
 
 /// Unrolled, these take a software adapter up to half a minute to compile. An old one ends a thread's
 /// loops after 65,535 turns in all, but it has no cooperative matrices, and the others stay far below.
-const KEEP_LOOPS: [&str; 5] = ["cooperative", "check", "join", "map", "matvec"];
+const KEEP_LOOPS: [&str; 5] = ["cooperative", "check", "join_chunks", "map", "matvec"];
 
 /// The value of an option.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -59,7 +74,17 @@ pub(crate) enum Value {
     Name(&'static str),
     /// Text that replaces the option's name, for what WGSL cannot name by a constant.
     Text(&'static str),
+    /// Functions that are added to the shader.
+    Script(Script),
 }
+
+const WGSL: Dialect = Dialect {
+    head: |name, arguments, results| {
+        format!("fn {name}(x: array<Number, {arguments}>) -> array<Number, {results}>")
+    },
+    binding: "let",
+    list: ["array(", ")"],
+};
 
 impl From<u64> for Value {
     fn from(number: u64) -> Self {
@@ -113,6 +138,15 @@ impl Shader {
         self
     }
 
+    /// Sets what `numbers.wgsl` needs.
+    #[must_use]
+    pub fn computing(mut self, domain: Domain, script: Option<Script>) -> Self {
+        self.options.extend(script.map(|script| ("FORMULAS", Value::Script(script))));
+        // To naga, an array of an alias differs from an array of the type itself.
+        let is_whole = domain == Domain::Whole;
+        self.with("WHOLE", is_whole).with("Number", Value::Text(if is_whole { "vec2<u32>" } else { "f32" }))
+    }
+
     /// The text to compile. For a software adapter, some shaders keep their loops.
     pub fn source(&self, for_software: bool) -> Result<String> {
         let mut lines = Vec::new();
@@ -132,6 +166,7 @@ impl Shader {
                 Value::Flag(flag) => source += &format!("const {name} = {flag};\n"),
                 Value::Name(constant) => source += &format!("const {name} = {constant};\n"),
                 Value::Text(text) => source = source.replace(name, text),
+                Value::Script(script) => source += &script.source(&WGSL),
             }
         }
         Ok(source)

@@ -47,7 +47,7 @@ pub(crate) fn upload(session: &Session, source: &[u8], block: &Block, offset: u6
     params.numbers([bound.first / WORD])?.bits([in_word(|_| u8::MAX), in_word(|value| value)]);
     let (dispatch, slots) = (
         Dispatch::new(write_bytes_shader(), 1, params),
-        Slots { operands: [Some(bound), None, None, None], ..Slots::default() },
+        Slots { operands: [Some(bound), None, None, None, None, None], ..Slots::default() },
     );
     let pipeline = session.pipeline(&dispatch.shader)?;
     session.guarded("copying to the GPU", || {

@@ -87,7 +87,7 @@ pub(crate) fn run(gpu: &Gpu, cooperative: &dyn Cooperative) -> Result<()> {
                 &expected,
             )
         }
-        Subject::Attention { depth, value_depth } => {
+        Subject::Attention { depth, value_depth, is_adjusted } => {
             let (queries, keys, diagonal) = (135, 107, Some(-3));
             let shapes = [[queries, value_depth], [queries, depth], [keys, depth], [keys, value_depth]];
             let [out, q, k, v] = shapes.map(|[length, depth]| Layout::contiguous(&[1, 1, length, depth]));
@@ -96,20 +96,16 @@ pub(crate) fn run(gpu: &Gpu, cooperative: &dyn Cooperative) -> Result<()> {
             let (out, q) = (View { layout: &out?, dtype }, View { layout: &q?, dtype });
             // Scores spread widely enough that rows are rescaled along the way.
             let scale = 4.0 / (depth as f64).sqrt();
+            let softcap = is_adjusted.then_some(30.0);
             let (sources, op) = (
                 [1, 2, 3].map(|at| samples[at].source()),
-                oracle::Attention { scale: Some(scale), diagonal, sequence_first: false },
+                oracle::Attention { scale: Some(scale), diagonal, softcap, ..Default::default() },
             );
             for row in 0..queries {
                 expected.extend(op.row([&sources[0], &sources[1], &sources[2]], format, &[0, 0, row]));
             }
-            let problem = attention::problem(
-                out,
-                q,
-                samples[2].view(dtype),
-                samples[3].view(dtype),
-                Scores { scale, diagonal },
-            );
+            let views = [out, q, samples[2].view(dtype), samples[3].view(dtype)];
+            let problem = attention::problem(&views, Scores { diagonal, softcap, ..Scores::plain(scale) });
             compare(gpu, cooperative, &problem, &samples, &expected)
         }
     }

@@ -130,7 +130,7 @@ impl Embedding {
     fn ask_oracle(&self, x: &Tensor, out: &Tensor, patches: &BTreeSet<u64>) -> Checked<()> {
         let (w, bias) = (Host::download(&self.w)?, Host::download(&self.bias)?);
         let channels_last = self.layout == ConvLayout::ChannelsLast;
-        let oracle = truespan_oracle::Conv { stride: self.stride.into(), before: vec![0; 3], channels_last };
+        let oracle = truespan_oracle::Conv::strided(&self.stride, channels_last);
         patches.par_iter().try_for_each(|&patch| {
             let (x, seen) = (Host::download_row(x, patch)?, Host::download_row(out, patch)?);
             (0..self.bias.count()).rev().step_by(FEATURE_STEP).try_for_each(|feature| {

@@ -43,9 +43,9 @@ impl Footprint {
         };
         let buffer = round_up(self.window, self.window.clamp(8, ALIGNMENT).next_power_of_two());
         if limits.window < self.window {
-            too_small("window", limits.window, self.window, "bytes")
+            too_small("window", limits.window, self.window, "bytes").asking_for(3, self.window)
         } else if limits.segment_bytes() < self.window {
-            too_small("buffer", limits.buffer, buffer, "bytes")
+            too_small("buffer", limits.buffer, buffer, "bytes").asking_for(2, buffer)
         } else if limits.grid == 0 {
             too_small("grid", limits.grid, 1, "groups")
         } else if limits.work < self.work {
@@ -57,6 +57,7 @@ impl Footprint {
                 Limits,
                 "the scratch limit of {given} bytes is too small for {kernel}; raise it to {enough} bytes"
             )
+            .asking_for(1, enough)
         }
     }
 }
@@ -67,9 +68,11 @@ pub(super) fn widest(operand: &Operand, piece: &Piece, least: &Piece) -> Window 
     let dims = operand.dims.iter().map(|dim| {
         let steps = |axis: usize, step: u64| piece.extents[axis].saturating_sub(1).saturating_mul(step);
         let taps = dim.halo().and_then(|halo| halo.tap).map_or(0, |(axis, dilation)| steps(axis, dilation));
-        let reach = steps(dim.axis, dim.halo().map_or(1, |halo| halo.step)).saturating_add(taps);
+        let (step, divisor) = dim.halo().map_or((1, 1), |halo| (halo.step, halo.divisor));
+        let reach = steps(dim.axis, step).saturating_add(taps).div_ceil(divisor);
         // Neighbours on either side of a wrap read both ends of the dim.
-        let wraps = least.extents[dim.axis] > 1 && dim.halo().is_some_and(|halo| halo.mode == PadMode::Wrap);
+        let wraps = (least.extents[dim.axis] > 1 || taps > 0)
+            && dim.halo().is_some_and(|halo| halo.mode == PadMode::Wrap);
         let extent = if wraps { dim.extent } else { reach.saturating_add(1).min(dim.extent) };
         WindowDim { start: 0, extent, stride: dim.stride }
     });

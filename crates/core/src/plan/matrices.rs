@@ -25,11 +25,13 @@ impl Matrices {
         Self { first, dims: own }
     }
 
-    /// An operand of an attention. Keys and values get stride 0 along the group.
+    /// An operand of an attention. Keys and values get stride 0 along the group, and the second output
+    /// gets one column.
     pub fn of_attention(launch: &Launch, operand: usize, first: u64) -> Self {
         let dims = launch.windows[operand].extents_and_strides();
         let group = matches!(operand, K | V).then_some((1, 0));
-        Self::new(first, dims.clone().take(2).chain(group).chain(dims.skip(2)))
+        let column = (group.is_none() && dims.len() < 5).then_some((1, 0));
+        Self::new(first, dims.clone().take(2).chain(group).chain(dims.skip(2)).chain(column))
     }
 
     pub fn batch(&self) -> [u64; Self::BATCH_RANK] {

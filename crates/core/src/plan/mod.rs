@@ -64,8 +64,8 @@ pub struct Launch {
     pub windows: SmallVec<[Window; 4]>,
     /// Whether earlier launches covered the start of the reduced axes and left their state.
     pub resumes: bool,
-    /// Whether this launch reaches the end of the reduced axes. If so it writes the output;
-    /// otherwise it leaves its state for the next.
+    /// Whether this launch reaches the end of the reduced axes. If not, it leaves its state for the
+    /// next, and writes the output only if it [completes](Problem::completes) its box.
     pub finishes: bool,
     /// Where that state lies: bytes, with a dim for each parallel axis and a last one of the
     /// kernel's `carry_bytes`. None if the launch has the reduced axes to itself.

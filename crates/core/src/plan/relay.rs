@@ -26,6 +26,7 @@ pub enum Residence {
 /// One box on its way between a host operand and the start of its slot.
 pub struct Shipment {
     pub operand: usize,
+    pub is_output: bool,
     pub bytes: u64,
     pub route: Route,
 }
@@ -42,8 +43,8 @@ pub enum Route {
 pub struct Leg {
     /// The boxes of inputs that are not yet in their slots.
     pub sends: Vec<Shipment>,
-    /// The box of the output, if it is a host operand and this tile finishes it.
-    pub fetch: Option<Shipment>,
+    /// The boxes of outputs on the host, if this tile completes them.
+    pub fetches: Vec<Shipment>,
     piece: Piece,
     /// The problem as it is while the boxes lie in their slots.
     problem: Problem,
@@ -59,6 +60,23 @@ pub struct Needs {
     pub slots: SmallVec<[u64; 4]>,
     /// On the host, by operand.
     pub mirrors: SmallVec<[u64; 4]>,
+}
+
+impl Needs {
+    /// Grows to serve `other` too, which runs at another time.
+    pub fn cover(&mut self, other: &Self) {
+        self.scratch = self.scratch.max(other.scratch);
+        for (own, others) in [(&mut self.slots, &other.slots), (&mut self.mirrors, &other.mirrors)] {
+            own.resize(own.len().max(others.len()), 0);
+            own.iter_mut().zip(others).for_each(|(own, &other)| *own = other.max(*own));
+        }
+    }
+
+    /// The bytes on the device, and those on the host.
+    pub fn totals(&self) -> (u64, u64) {
+        let sum = |sizes: &[u64], first| sizes.iter().copied().fold(first, u64::saturating_add);
+        (sum(&self.slots, self.scratch), sum(&self.mirrors, 0))
+    }
 }
 
 /// A problem with host operands that is known to fit its limits.
@@ -161,7 +179,7 @@ impl<'a> Relay<'a> {
         let none: SmallVec<_> = smallvec![0; self.residences.len()];
         let (mut summary, mut slots, mut mirrors) = (Summary::default(), none.clone(), none);
         self.for_each_leg(context, &mut |leg| {
-            for &Shipment { operand, bytes, ref route } in leg.sends.iter().chain(&leg.fetch) {
+            for &Shipment { operand, bytes, ref route, .. } in leg.sends.iter().chain(&leg.fetches) {
                 summary.transfer_bytes = summary.transfer_bytes.saturating_add(bytes);
                 slots[operand] = bytes.max(slots[operand]);
                 if matches!(route, Route::Mirrored(_)) {
@@ -174,8 +192,7 @@ impl<'a> Relay<'a> {
             })
         })?;
         let needs = Needs { scratch: summary.scratch_bytes, slots, mirrors };
-        summary.scratch_bytes = needs.slots.iter().copied().fold(needs.scratch, u64::saturating_add);
-        summary.host_scratch_bytes = needs.mirrors.iter().copied().fold(0, u64::saturating_add);
+        (summary.scratch_bytes, summary.host_scratch_bytes) = needs.totals();
         summary.cuts.streamed = true;
         Ok((summary, needs))
     }
@@ -195,9 +212,9 @@ impl<'a> Relay<'a> {
 
     /// `held` says which box lies in each slot.
     fn leg(&self, piece: Piece, held: &mut [Option<PerAxis<WindowDim>>]) -> Result<Leg> {
-        let finishes = self.request(self.problem, &[]).finishes(&piece);
+        let completes = self.problem.completes(&piece);
         let (problem, placements) = (self.problem.clone(), SmallVec::new());
-        let mut leg = Leg { sends: Vec::new(), fetch: None, piece, problem, placements };
+        let mut leg = Leg { sends: Vec::new(), fetches: Vec::new(), piece, problem, placements };
         for (index, operand) in self.problem.operands.iter().enumerate() {
             let on_host = match self.residences[index] {
                 Residence::Host(placement) => placement,
@@ -211,10 +228,11 @@ impl<'a> Relay<'a> {
             lay_in_slot(&mut leg.problem.operands[index], &packed);
             leg.placements.push(Storage::unbacked(packed.span()).placement(&self.limits));
             let contents = Some(packed.dims().iter().copied().filter(|dim| dim.stride != 0).collect());
-            if index == 0 && finishes {
-                leg.fetch = Some(shipment(index, operand, on_host, &packed)?);
-            } else if index > 0 && packed.span() > 0 && held[index] != contents {
-                leg.sends.push(shipment(index, operand, on_host, &packed)?);
+            let is_output = self.problem.writes(index);
+            if is_output && completes {
+                leg.fetches.push(shipment(self.problem, index, on_host, &packed)?);
+            } else if !is_output && packed.span() > 0 && held[index] != contents {
+                leg.sends.push(shipment(self.problem, index, on_host, &packed)?);
                 held[index] = contents;
             }
         }
@@ -234,11 +252,11 @@ fn lay_in_slot(operand: &mut Operand, packed: &Window) {
     }
 }
 
-fn shipment(index: usize, operand: &Operand, placement: Placement, packed: &Window) -> Result<Shipment> {
-    let bytes = packed.span();
+fn shipment(problem: &Problem, index: usize, placement: Placement, packed: &Window) -> Result<Shipment> {
+    let (operand, is_output, bytes) = (&problem.operands[index], problem.writes(index), packed.span());
     let copy = |layouts: &[_; 2]| {
         let [own, mirror] = layouts.each_ref().map(|layout| View { layout, dtype: operand.dtype });
-        if index == 0 { map::copy(own, mirror) } else { map::copy(mirror, own) }
+        if is_output { map::copy(own, mirror) } else { map::copy(mirror, own) }
     };
     let parts = copies(operand, packed)?;
     if let [[own, mirror]] = &parts[..] {
@@ -246,10 +264,15 @@ fn shipment(index: usize, operand: &Operand, placement: Placement, packed: &Wind
         let segment = |byte| quotient(byte, placement.segment_bytes);
         let is_one_run = own.strides() == mirror.strides() && own.count() == mirror.span().end;
         if is_one_run && segment(first) == segment(first.saturating_add(bytes).saturating_sub(1)) {
-            return Ok(Shipment { operand: index, bytes, route: Route::Direct(first) });
+            return Ok(Shipment { operand: index, is_output, bytes, route: Route::Direct(first) });
         }
     }
-    Ok(Shipment { operand: index, bytes, route: Route::Mirrored(parts.iter().map(copy).collect()) })
+    Ok(Shipment {
+        operand: index,
+        is_output,
+        bytes,
+        route: Route::Mirrored(parts.iter().map(copy).collect()),
+    })
 }
 
 /// The error for a problem of which no tile fits.

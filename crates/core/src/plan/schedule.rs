@@ -152,6 +152,26 @@ fn walk_transfer(
 }
 
 impl Summary {
+    /// What a call does that does this and then `next`, in the same scratch.
+    #[must_use]
+    pub fn then(self, next: Self) -> Self {
+        let (own, later) = (self.cuts, next.cuts);
+        Self {
+            launches: self.launches.saturating_add(next.launches),
+            scratch_bytes: self.scratch_bytes.max(next.scratch_bytes),
+            host_scratch_bytes: self.host_scratch_bytes.max(next.host_scratch_bytes),
+            transfer_bytes: self.transfer_bytes.saturating_add(next.transfer_bytes),
+            widest_window: self.widest_window.max(next.widest_window),
+            cuts: Cuts {
+                parallel: own.parallel || later.parallel,
+                reduced: own.reduced || later.reduced,
+                halo: own.halo || later.halo,
+                staged: own.staged || later.staged,
+                streamed: own.streamed || later.streamed,
+            },
+        }
+    }
+
     /// Counts what a [`Visitor`] receives.
     pub(super) fn note(&mut self, problem: &Problem, launch: &Launch, places: Option<[Place; 2]>) {
         self.launches = self.launches.saturating_add(1);

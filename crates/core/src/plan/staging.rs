@@ -29,13 +29,13 @@ pub fn transfers(problem: &Problem, launch: &Launch) -> Result<(Vec<Transfer>, V
         }
         for [own, packed] in copies(operand, window)? {
             let [own, packed] = [&own, &packed].map(|layout| View { layout, dtype: operand.dtype });
-            if index > 0 || (output_is_state && launch.resumes) {
+            if !problem.writes(index) || (output_is_state && launch.resumes) {
                 before.push(Transfer {
                     problem: map::copy(packed, own),
                     places: [Place::Scratch, Place::Operand(index)],
                 });
             }
-            if index == 0 && (output_is_state || launch.finishes) {
+            if problem.writes(index) && (output_is_state || problem.completes(&launch.piece)) {
                 after.push(Transfer {
                     problem: map::copy(own, packed),
                     places: [Place::Operand(index), Place::Scratch],

@@ -44,22 +44,55 @@ impl FromStr for PadMode {
 }
 
 /// Position `i` of the dim's axis, at position `t` of the tap axis, reads
-/// `i * step + t * dilation - before`, brought inside the dim as `mode` says.
+/// `(i * step + t * dilation - before) / divisor`, rounded down and brought inside the dim as `mode` says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Halo {
     pub step: u64,
     /// The tap axis and its dilation.
     pub tap: Option<(usize, u64)>,
     pub before: u64,
+    pub divisor: u64,
     pub mode: PadMode,
 }
 
 impl Halo {
+    /// That of a dim that starts `before` positions into its axis.
+    pub const fn padding(before: u64, mode: PadMode) -> Self {
+        Self { step: 1, tap: None, before, divisor: 1, mode }
+    }
+
     /// The position read, before it is brought inside the dim.
     pub fn unbounded(&self, position: u64, tap: u64) -> i64 {
-        let dilation = self.tap.map_or(0, |tap| tap.1);
-        let padded = position.saturating_mul(self.step).saturating_add(tap.saturating_mul(dilation));
-        clamp_signed(i128::from(padded).saturating_sub(self.before.into()))
+        self.divided(position, tap).0
+    }
+
+    /// [`Self::unbounded`], and the remainder of its division.
+    pub fn divided(&self, position: u64, tap: u64) -> (i64, u64) {
+        let times = |count: u64, step: u64| i128::from(count).saturating_mul(step.into());
+        let padded = times(position, self.step).saturating_add(times(tap, self.tap.map_or(0, |tap| tap.1)));
+        let (dividend, divisor) = (padded.saturating_sub(self.before.into()), i128::from(self.divisor));
+        if divisor == 1 {
+            return (clamp_signed(dividend), 0);
+        }
+        let [quotient, remainder] =
+            [dividend.checked_div_euclid(divisor), dividend.checked_rem_euclid(divisor)];
+        (clamp_signed(quotient.unwrap_or(0)), clamp_unsigned(remainder.unwrap_or(0)))
+    }
+
+    /// What stands for the unbounded `position` when only `held` of the dim's `extent` elements are in
+    /// reach. A piece turns or wraps only at the ends of what it holds, so from there on the same mode
+    /// applied to those elements reads the same. Where the mode repeats, the result is not negative.
+    pub fn within(&self, position: i64, extent: u64, held: Range<u64>) -> i64 {
+        if matches!(self.mode, PadMode::Constant | PadMode::Edge) {
+            return position.saturating_sub_unsigned(held.start);
+        }
+        let length = held.end.saturating_sub(held.start);
+        let source = |position| self.source(position, extent).map(|source| source.wrapping_sub(held.start));
+        let first = source(position).unwrap_or(0).cast_signed();
+        let runs_forwards = self.mode == PadMode::Wrap
+            || self.source(first.saturating_add(1), length) == source(position.saturating_add(1));
+        let mirror = self.period(length.into()).saturating_sub((self.mode == PadMode::Symmetric).into());
+        if runs_forwards { first } else { clamp_signed(mirror).saturating_sub(first) }
     }
 
     /// The element of a dim of length `extent` that stands at `position`; none for a constant.

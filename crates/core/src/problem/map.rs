@@ -62,7 +62,7 @@ pub fn pad(out: View<'_>, x: View<'_>, before: &[u64], mode: PadMode, value: u64
     let mut source = direct(x);
     for ((dim, &before), &padded) in source.dims.iter_mut().zip(before).zip(out.layout.shape()) {
         if padded != dim.extent {
-            dim.access = Access::Halo(Box::new(Halo { step: 1, tap: None, before, mode }));
+            dim.access = Access::Halo(Box::new(Halo::padding(before, mode)));
         }
     }
     simplified(Family::Map(MapOp::Pad { value }), out.layout, [direct(out), source], None)
@@ -72,17 +72,18 @@ pub(super) fn direct(view: View<'_>) -> Operand {
     Operand::new(view, 0..)
 }
 
-pub(super) fn row_major(layout: &Layout, first: u64) -> Result<Position> {
+pub fn row_major(layout: &Layout, first: u64) -> Result<Position> {
     Ok(Position { first, weights: Layout::contiguous(layout.shape())?.strides().into() })
 }
 
 /// Walks `lead` forwards in memory order with as few axes as possible.
-pub(super) fn simplified<const N: usize>(
+pub(super) fn simplified(
     family: Family,
     lead: &Layout,
-    mut operands: [Operand; N],
+    operands: impl IntoIterator<Item = Operand>,
     mut position: Option<Position>,
 ) -> Problem {
+    let mut operands: SmallVec<[Operand; 4]> = operands.into_iter().collect();
     let mut order: PerAxis<usize> = (0..lead.rank()).filter(|&axis| lead.shape()[axis] > 1).collect();
     order.sort_by_key(|&axis| Reverse(lead.strides()[axis].unsigned_abs()));
     for &axis in &order {
@@ -93,7 +94,7 @@ pub(super) fn simplified<const N: usize>(
 
     let mut axes = PerAxis::<Axis>::new();
     let mut weights = PerAxis::<i64>::new();
-    let mut dims: [PerAxis<Dim>; N] = std::array::from_fn(|_| PerAxis::new());
+    let mut dims: SmallVec<[PerAxis<Dim>; 4]> = operands.iter().map(|_| PerAxis::new()).collect();
     for &axis in &order {
         let extent = lead.shape()[axis];
         let weight = position.as_ref().map_or(0, |position| position.weights[axis]);
@@ -118,8 +119,7 @@ pub(super) fn simplified<const N: usize>(
         weights.push(0);
         dims.iter_mut().for_each(|kept| kept.push(Dim::direct(0, (1, 0))));
     }
-    let operands: SmallVec<_> =
-        operands.into_iter().zip(dims).map(|(operand, dims)| Operand { dims, ..operand }).collect();
+    operands.iter_mut().zip(dims).for_each(|(operand, dims)| operand.dims = dims);
     Problem { family, axes, operands, position: position.map(|position| Position { weights, ..position }) }
 }
 

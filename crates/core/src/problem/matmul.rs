@@ -6,7 +6,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{Axis, Dim, Family, Operand, Problem, View};
+use super::{Axis, Dim, Family, Operand, Problem, Shared, View, join_shared};
 use crate::plan::Matrices;
 use crate::wide::{distance, product};
 use crate::{Demand, PerAxis, Tiling};
@@ -86,28 +86,19 @@ pub struct Factors<'a> {
 }
 
 /// One dim of rows, and its strides in `out`, `a` and `b`.
-type Rows = (u64, [i64; 3]);
+type Rows = Shared<3>;
 
 /// Joins as many dims of rows into M as share one `b`; the rest become batch axes.
 pub fn problem(Factors { out, a, b, bias, reduced_rank }: Factors<'_>) -> Problem {
     let sides = [(out, 1), (a, reduced_rank), (b, reduced_rank.saturating_add(1))];
-    let mut batch = PerAxis::<Rows>::new();
-    for (from_end, (extent, _)) in
-        out.layout.dims().rev().skip(1).collect::<PerAxis<_>>().into_iter().enumerate().rev()
-    {
-        if extent == 1 {
-            continue;
-        }
-        let strides = sides.map(|(view, trailing)| {
-            view.layout.dims().rev().skip(trailing).nth(from_end).map_or(0, |dim| dim.1)
-        });
-        match batch.last_mut() {
-            Some(outer) if (0..3).all(|at| i128::from(outer.1[at]) == distance(extent, strides[at])) => {
-                *outer = (product([outer.0, extent]), strides);
-            }
-            _ => batch.push((extent, strides)),
-        }
-    }
+    let row_rank = out.layout.rank().saturating_sub(1);
+    let mut batch =
+        join_shared(out.layout.shape().iter().zip((0..row_rank).rev()).map(|(&extent, from_end)| {
+            let stride = |(view, trailing): (View<'_>, usize)| {
+                view.layout.dims().rev().skip(trailing).nth(from_end).map_or(0, |dim| dim.1)
+            };
+            (extent, sides.map(stride))
+        }));
     let [a_reduced, b_reduced] = [A, B].map(|operand| {
         let (view, trailing) = sides[operand];
         Dim::joined(

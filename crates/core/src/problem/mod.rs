@@ -1,23 +1,28 @@
 //! An op's work, free of tensors: axes, and how each operand's dims follow them.
 //!
 //! A problem is never empty: ops settle empty cases before they build one. Operand 0 is the
-//! output. Each family's module gives the order of its axes and dims.
+//! output, and a last one may be a second. Each family's module gives the order of its axes and dims.
 
 pub mod attention;
 pub mod conv;
+pub mod elementwise;
+pub mod fold;
 mod halo;
+pub mod index;
 pub mod map;
 pub mod matmul;
 pub mod reduce;
 #[cfg(feature = "samples")]
 pub mod samples;
+pub mod stencil;
 
 use smallvec::SmallVec;
 
 pub use halo::{Halo, PadMode};
 
+use crate::plan::Piece;
 use crate::view::merge_dims;
-use crate::wide::product;
+use crate::wide::{distance, product};
 use crate::{DType, Layout, PerAxis};
 
 #[derive(Clone, Debug)]
@@ -33,7 +38,11 @@ pub struct Problem {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Family {
     Map(map::MapOp),
+    Elementwise(elementwise::Formula),
     Reduce(reduce::ReduceOp),
+    Fold(fold::Folding),
+    Index(index::IndexOp),
+    Stencil(stencil::StencilOp),
     Matmul,
     Conv,
     Attention(attention::Scores),
@@ -76,6 +85,23 @@ pub struct Operand {
     /// where the storage holds only a later box of the operand.
     pub offset: u64,
     pub dims: PerAxis<Dim>,
+}
+
+/// One dim that several operands share: its extent, and its stride in each.
+pub type Shared<const N: usize> = (u64, [i64; N]);
+
+/// Drops dims of length 1, and joins neighbours that every operand walks as one dim.
+pub fn join_shared<const N: usize>(dims: impl IntoIterator<Item = Shared<N>>) -> PerAxis<Shared<N>> {
+    let mut joined = PerAxis::<Shared<N>>::new();
+    for (extent, strides) in dims.into_iter().filter(|dim| dim.0 != 1) {
+        match joined.last_mut() {
+            Some(outer) if (0..N).all(|at| i128::from(outer.1[at]) == distance(extent, strides[at])) => {
+                *outer = (product([outer.0, extent]), strides);
+            }
+            _ => joined.push((extent, strides)),
+        }
+    }
+    joined
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -169,6 +195,22 @@ impl Position {
 impl Problem {
     pub fn extents(&self) -> PerAxis<u64> {
         self.axes.iter().map(|axis| axis.extent).collect()
+    }
+
+    /// Whether an operand is an output.
+    pub fn writes(&self, operand: usize) -> bool {
+        let has_lse = matches!(self.family, Family::Attention(scores) if scores.gives_lse);
+        operand == 0 || (has_lse && operand.saturating_add(1) == self.operands.len())
+    }
+
+    /// Whether `piece` leaves its box of the output as it will stay: it reaches the end of every
+    /// reduced axis that the output does not follow.
+    pub fn completes(&self, piece: &Piece) -> bool {
+        let is_followed = |axis: usize| self.operands[0].dims.iter().any(|dim| dim.axis == axis);
+        let mut axes = self.axes.iter().enumerate();
+        axes.all(|(at, axis)| {
+            axis.role != Role::Reduced || piece.range(at).end == axis.extent || is_followed(at)
+        })
     }
 
     /// The output's dtype.

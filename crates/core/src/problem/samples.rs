@@ -3,10 +3,16 @@
 
 use super::attention::Scores;
 use super::conv::Sampling;
+use super::elementwise::{Argument, Formula};
+use super::fold::Rows;
 use super::matmul::Factors;
 use super::reduce::Bounds;
-use super::{PadMode, Problem, View, attention, conv, map, matmul, reduce};
-use crate::{DType, Index, Layout, Result};
+use super::stencil::StencilOp;
+use super::{
+    PadMode, Problem, View, attention, conv, elementwise, fold, index, map, matmul, reduce, stencil,
+};
+use crate::formula::{Domain, Function, Reduction};
+use crate::{DType, Index, Layout, PerAxis, Result};
 
 const FLOATS: [DType; 4] = [DType::F16, DType::BF16, DType::F32, DType::F64];
 const ORIENTATIONS: [[bool; 2]; 4] = [[false, true], [false, false], [true, false], [true, true]];
@@ -34,11 +40,21 @@ pub fn heads(dtype: DType, length: u64, depth: u64) -> Result<Problem> {
     let (rows, keys) =
         (Layout::contiguous(&[1, 2, 1, length, depth])?, Layout::contiguous(&[1, 2, length, depth])?);
     let (rows, keys) = (view(&rows, dtype), view(&keys, dtype));
-    Ok(attention::problem(rows, rows, keys, keys, Scores { scale: 0.125, diagonal: None }))
+    Ok(attention::problem(&[rows, rows, keys, keys], Scores::plain(0.125)))
 }
 
 pub fn all() -> Result<Vec<Problem>> {
-    Ok([maps()?, products()?, windows_and_heads()?].concat())
+    Ok([
+        maps()?,
+        products()?,
+        windows_and_heads()?,
+        formulas()?,
+        folds()?,
+        indexings()?,
+        stencils()?,
+        masked_heads()?,
+    ]
+    .concat())
 }
 
 fn maps() -> Result<Vec<Problem>> {
@@ -90,8 +106,13 @@ fn products() -> Result<Vec<Problem>> {
 
 fn windows_and_heads() -> Result<Vec<Problem>> {
     let (image, taps) = (Layout::contiguous(&[2, 5, 9, 9, 40])?, Layout::contiguous(&[40, 3, 3, 3, 40])?);
-    let sampling = [Sampling { stride: 1, dilation: 1, before: 1 }; 3];
+    let sampling = [Sampling { before: 1, ..Sampling::PLAIN }; 3];
     let mut problems = vec![heads(DType::F32, 1 << 21, 64)?];
+    let line = Layout::contiguous(&[2, 3, 3, 120, 40])?;
+    for mode in [PadMode::Constant, PadMode::Reflect] {
+        let [line, taps] = [&line, &taps].map(|layout| view(layout, DType::BF16));
+        problems.push(conv::problem(line, line, taps, None, sampling.map(|axis| Sampling { mode, ..axis })));
+    }
     for dtype in FLOATS {
         problems.push(conv::problem(
             view(&image, dtype),
@@ -103,6 +124,125 @@ fn windows_and_heads() -> Result<Vec<Problem>> {
         for depth in [20, 64, 72, 80, 128, 256] {
             problems.push(heads(dtype, 2048, depth)?);
         }
+    }
+    Ok(problems)
+}
+
+/// Every function in one dtype that it takes, with the dtypes in turn, and every kind of argument.
+fn formulas() -> Result<Vec<Problem>> {
+    let (layout, mut dtypes, mut problems) =
+        (matrix(90, 70, false)?, DType::NUMERIC.iter().copied().cycle(), Vec::new());
+    let position = map::row_major(&layout, 0)?;
+    let mut add = |function: Function, dtype, arguments: &[Argument]| {
+        let formula = Formula::new(function, Domain::of([dtype]), &arguments[..function.arity()]);
+        problems.push(elementwise::problem(
+            formula,
+            view(&layout, dtype),
+            &[view(&layout, dtype); 4],
+            Some(position.clone()),
+        ));
+    };
+    let [a, b, c, d] = [1, 2, 3, 4].map(Argument::Operand);
+    for &function in Function::ALL {
+        let dtype = dtypes.find(|&dtype| function.takes().accepts(dtype)).unwrap_or(DType::F32);
+        add(function, dtype, &[a, b, c, d, Argument::Position]);
+        if dtype == DType::F64 {
+            add(function, DType::F32, &[a, b, c, d, Argument::Position]);
+        }
+    }
+    add(Function::Identity, DType::F16, &[Argument::Uniform { seed: 1, bits: 11 }]);
+    add(Function::Add, DType::I32, &[Argument::Integer { seed: 1, range: 5 }, Argument::Constant(1)]);
+    Ok(problems)
+}
+
+/// Every reduction, of short and long rows in both orientations.
+fn folds() -> Result<Vec<Problem>> {
+    let (mut problems, groups) = (Vec::new(), &[PerAxis::from_elem(1, 1)]);
+    let mut dtypes = DType::NUMERIC.iter().copied().cycle();
+    let mut orientations = [false, true, true].into_iter().cycle();
+    for &reduction in Reduction::ALL {
+        for (length, transposed) in [200, 1 << 20].into_iter().zip(&mut orientations) {
+            let is_real = reduction.applies() || reduction == Reduction::Mean;
+            let dtype = dtypes.find(|dtype| dtype.is_float() || !is_real).unwrap_or(DType::F32);
+            let (x, results) = (matrix(9, length, transposed)?, matrix(9, 1, false)?);
+            let out = if reduction.applies() || reduction.scans() { &x } else { &results };
+            let out = view(out, if reduction.locates() { DType::I64 } else { dtype });
+            let affine = (reduction == Reduction::Standardize).then_some(view(&x, DType::F32));
+            problems.push(fold::problem(
+                reduction,
+                0.0,
+                Rows { out, x: view(&x, dtype), weight: affine, bias: affine, groups },
+            ));
+        }
+    }
+    Ok(problems)
+}
+
+fn indexings() -> Result<Vec<Problem>> {
+    let (table, indices, mut problems) = (matrix(90, 70, false)?, Layout::contiguous(&[90])?, Vec::new());
+    for (dtype, given) in [(DType::Bool, DType::U8), (DType::F16, DType::I64), (DType::I64, DType::I32)] {
+        let (table, indices) = (view(&table, dtype), view(&indices, given));
+        problems.push(index::take(table, table, indices, 0)?);
+        problems.extend([false, true].map(|adds| index::scatter(table, indices, table, 0, adds)));
+    }
+    Ok(problems)
+}
+
+fn stencils() -> Result<Vec<Problem>> {
+    use StencilOp::{Linear, Max, Mean, Nearest, Weighted};
+    let last = Layout::contiguous(&[2, 9, 9, 9, 9])?;
+    let (first, weights) = (last.transpose(&[0, 2, 3, 4, 1])?, Layout::contiguous(&[9, 2, 2, 2])?);
+    let mut problems = Vec::new();
+    for (op, dtype) in [
+        (Nearest, DType::U8),
+        (Linear, DType::F16),
+        (Max, DType::I32),
+        (Mean, DType::F32),
+        (Weighted, DType::BF16),
+    ] {
+        let (divisor, taps) =
+            (if matches!(op, Nearest | Linear) { 2 } else { 1 }, if op == Nearest { 1 } else { 2 });
+        let mode = if matches!(op, Linear | Weighted) { PadMode::Edge } else { PadMode::Constant };
+        for image in [&first, &last] {
+            let operands = [image, image, &weights].map(|layout| view(layout, dtype));
+            let sampling = Sampling { divisor, mode, ..Sampling::PLAIN };
+            problems.push(stencil::problem(
+                op,
+                &operands[..if op == Weighted { 3 } else { 2 }],
+                [taps; 3],
+                [sampling; 3],
+            ));
+        }
+    }
+    Ok(problems)
+}
+
+fn masked_heads() -> Result<Vec<Problem>> {
+    let mut problems = Vec::new();
+    let (window, cap) = (
+        Scores { trailing: Some(-99), ..Scores::plain(0.125) },
+        Scores { softcap: Some(30.0), ..Scores::plain(0.125) },
+    );
+    for (dtype, keys, scores, mask) in [
+        (DType::BF16, 2048, window, DType::Bool),
+        (DType::F16, 1 << 18, cap, DType::F16),
+        (DType::F16, 2048, window, DType::Bool),
+        (DType::F32, 2048, cap, DType::F32),
+    ] {
+        let shapes: [&[u64]; 4] =
+            [&[1, 2, 1, 256, 128], &[1, 2, keys, 128], &[1, 2, 1, 256, keys], &[1, 2, 1, 256]];
+        let [rows, keys, scored, lse] = shapes.map(Layout::contiguous);
+        let (rows, keys, scored, lse) = (rows?, keys?, scored?, lse?);
+        let views = [
+            (&rows, dtype),
+            (&rows, dtype),
+            (&keys, dtype),
+            (&keys, dtype),
+            (&scored, mask),
+            (&lse, DType::F32),
+        ];
+        let scores = Scores { mask: Some(mask), gives_lse: true, ..scores };
+        problems.push(attention::problem(&views.map(|(layout, dtype)| view(layout, dtype)), scores));
     }
     Ok(problems)
 }

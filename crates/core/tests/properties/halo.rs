@@ -24,7 +24,7 @@ fn walked(mode: PadMode, position: i64, extent: i64) -> Option<u64> {
 #[test]
 fn the_hull_is_the_least_range_that_holds_every_source() {
     for (mode, extent) in MODES.into_iter().flat_map(|mode| (1..=6).map(move |extent| (mode, extent))) {
-        let halo = Halo { step: 1, tap: None, before: 0, mode };
+        let halo = Halo::padding(0, mode);
         for low in -27..=27 {
             assert_eq!(
                 halo.source(low, extent as u64),
@@ -43,6 +43,6 @@ fn the_hull_is_the_least_range_that_holds_every_source() {
 #[test]
 fn an_axis_of_2e60_keeps_its_ends() {
     let (extent, end) = (1u64 << 60, 1i64 << 60);
-    let hulls = MODES.map(|mode| Halo { step: 1, tap: None, before: 0, mode }.hull(end + 1, end + 2, extent));
+    let hulls = MODES.map(|mode| Halo::padding(0, mode).hull(end + 1, end + 2, extent));
     assert_eq!(hulls, [0..0, extent - 1..extent, extent - 4..extent - 2, extent - 3..extent - 1, 1..3]);
 }

@@ -166,7 +166,7 @@ impl Machine<'_> {
         let outcome = relay.for_each_leg(context, &mut |leg| {
             self.memory.lock().unwrap().extend(leg.sends.iter().flat_map(|sent| cargo(problem, sent)));
             relay.launch(&leg, &bindings, context)?;
-            written.extend(leg.fetch.iter().flat_map(|fetched| cargo(problem, fetched)).map(take));
+            written.extend(leg.fetches.iter().flat_map(|fetched| cargo(problem, fetched)).map(take));
             Ok(())
         });
         outcome.unwrap();

@@ -159,10 +159,13 @@ fn problem(dice: &mut Dice, bits: u32) -> Problem {
             let [batch, depth, height, width, outputs, channels] =
                 extents(dice, bits.saturating_sub(4).max(6));
             let (space, taps) = ([depth, height, width], [0; 3].map(|_| dice.within(1..=3)));
+            let mode = dice.pick(&MODES);
             let sampling = taps.map(|_| Sampling {
                 stride: dice.within(1..=3),
                 dilation: dice.within(1..=2),
                 before: dice.within(0..=4),
+                divisor: 1,
+                mode,
             });
             let [d, h, w] =
                 [0, 1, 2].map(|axis| space[axis].div_ceil(sampling[axis].stride) + dice.within(0..=1));
@@ -178,8 +181,7 @@ fn problem(dice: &mut Dice, bits: u32) -> Problem {
             let [depth, value_depth] = [0; 2].map(|_| dice.within(1..=16));
             let [out, q] = [value_depth, depth].map(|dim| [batch, heads, group, queries, dim]);
             operands(dice, &[&out, &q, &[batch, heads, keys, depth], &[batch, heads, keys, value_depth]]);
-            let [out, q, k, v] = [0, 1, 2, 3].map(|at| of(&layouts[at]));
-            attention::problem(out, q, k, v, Scores { scale: 1.0, diagonal: None })
+            attention::problem(&[0, 1, 2, 3].map(|at| of(&layouts[at])), Scores::plain(1.0))
         }
     }
 }

@@ -6,19 +6,27 @@
 //! Keys come in fixed blocks from key 0, each summed from zero and then added to the row's
 //! [`state`]. In f32, long rows add their state to one in f64 after each fixed segment of keys.
 
+mod adjust;
+mod rows;
 mod softmax;
+mod split;
 mod state;
 mod stream;
 
 use truespan_core::plan::Launch;
 use truespan_core::problem::Problem;
-use truespan_core::problem::attention::{DEPTH, GROUP, K, KEYS, OUT, Q, QUERIES, Scores, V, VALUE_DEPTH};
+use truespan_core::problem::attention::{
+    DEPTH, GROUP, K, KEYS, MASK, OUT, Q, QUERIES, Scores, V, VALUE_DEPTH,
+};
 use truespan_core::{Bindings, Context, Kernel, KernelSpec, Limits, Result, Tiling, ensure};
 
+use self::adjust::Adjustment;
+use self::rows::Operands;
 use self::softmax::{Softmax, Step};
 use self::state::State;
-use self::stream::{Operands, Stream};
+use self::stream::Stream;
 use crate::Cpu;
+use crate::autovec::Compiled;
 use crate::gemm::crew::{self, Crew, product};
 use crate::gemm::matrix::Array;
 use crate::gemm::size::Size;
@@ -59,6 +67,8 @@ impl Form for Forms {
 /// What is the same in every launch, and so fixes the bits.
 struct Recipe {
     forms: Forms,
+    scores: Scores,
+    adjust: Option<Compiled<Adjustment>>,
     softmax: Softmax,
     depth: usize,
     value_depth: usize,
@@ -71,7 +81,6 @@ struct Recipe {
 struct Attention<'a> {
     cpu: &'a Cpu,
     spec: KernelSpec,
-    scores: Scores,
     recipe: Recipe,
     /// The workspace of the uncut problem.
     whole_bytes: usize,
@@ -91,15 +100,20 @@ pub fn select<'a>(
     ensure!(widest <= MOST_DEPTH, OutOfMemory, "a head dim of {widest} fits no workspace; use a smaller one");
     let block = 1 << (BLOCK_WINDOW / element / widest).clamp(per_word, MOST_BLOCK).ilog2();
     let is_long = word == size_of::<f32>() && keys > SEGMENT;
-    let recipe = Recipe { forms, softmax: Softmax::new(scores.scale), depth, value_depth, block, is_long };
+    let adjust = adjust::routine(cpu.isa(), problem.dtype(), scores)?;
+    let recipe =
+        Recipe { forms, scores, adjust, softmax: Softmax::new(scores), depth, value_depth, block, is_long };
 
     let parallel = [1, 1, 1, panel as u64].map(Tiling::tiles);
     let axes = parallel.into_iter().chain([Tiling::chunks(block as u64), Tiling::UNCUT, Tiling::UNCUT]);
     let name = format!("cpu streaming attention ({})", cpu.isa());
     let spec = KernelSpec { carry_bytes: recipe.state_bytes() as u64, ..KernelSpec::new(name, axes) };
     let whole = Stream::new(&recipe, recipe.size(&problem.extents()), cpu.threads(), crew::budget(limits));
-    let whole_bytes = whole.shares().total_bytes();
-    Ok(Box::new(Attention { cpu, spec, scores, recipe, whole_bytes }))
+    let whole_bytes = whole
+        .shares()
+        .total_bytes()
+        .max(whole.split(cpu.threads(), crew::budget(limits)).map_or(0, |split| split.bytes()));
+    Ok(Box::new(Attention { cpu, spec, recipe, whole_bytes }))
 }
 
 impl Recipe {
@@ -133,6 +147,7 @@ impl Kernel for Attention<'_> {
     }
 
     fn launch(&self, launch: &Launch, bindings: &Bindings<'_>, context: &Context<'_>) -> Result<()> {
+        let scores = self.recipe.scores;
         let array = |operand: usize| Array::new(&launch.windows[operand], bindings);
         let operands = Operands {
             launch,
@@ -141,11 +156,17 @@ impl Kernel for Attention<'_> {
             k: array(K)?,
             v: array(V)?,
             carry: Array::optional(launch.carry.as_ref(), bindings)?,
-            diagonal: self.scores.diagonal_in(&launch.piece),
+            mask: Array::optional(scores.mask.and(launch.windows.get(MASK)), bindings)?,
+            lse: Array::optional(launch.windows.last().filter(|_| scores.gives_lse), bindings)?,
+            band: scores.band_in(&launch.piece),
         };
-        let crew = Crew::new(self.cpu, launch, bindings, context)?;
+        let mut crew = Crew::new(self.cpu, launch, bindings, context)?;
         let size = self.recipe.size(&launch.piece.extents);
         let stream = Stream::new(&self.recipe, size, self.cpu.threads(), crew.bytes());
+        if let Some(split) = stream.split(self.cpu.threads(), crew.bytes()).filter(|_| launch.carry.is_none())
+        {
+            return split.run(&operands, &mut crew);
+        }
         // SAFETY: the checker has passed the windows, units have rows of their own, and the
         // routines are those of the processor's instruction set.
         crew.run(stream.shares(), &|worker, unit| unsafe { stream.run(&operands, unit, worker) })

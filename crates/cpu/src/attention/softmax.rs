@@ -1,6 +1,9 @@
 //! One block's scores become weights, relative to each row's greatest score so far.
 
 use std::f64::consts::{LN_2, LOG2_E};
+use std::ops::Range;
+
+use truespan_core::problem::attention::Scores;
 
 use super::state::State;
 use crate::gemm::matrix::Matrix;
@@ -26,8 +29,15 @@ pub struct Softmax {
 }
 
 impl Softmax {
-    pub fn new(scale: f64) -> Self {
-        Self { rate: scale.abs() * LOG2_E, negates: scale < 0.0 }
+    /// An adjustment, where there is one, has already given the scores their sign.
+    pub fn new(scores: Scores) -> Self {
+        let scale = if scores.are_adjusted() { 1.0 } else { scores.scale };
+        Self { rate: scale.abs() * LOG2_E, negates: scale < 0.0 && scores.mask.is_none() }
+    }
+
+    /// The logarithm of a row's sum of exponentials, from its greatest score and its sum of weights.
+    pub fn lse(self, greatest: f64, sum: f64) -> f64 {
+        if sum == 0.0 { f64::NEG_INFINITY } else { greatest * self.rate * LN_2 + sum.ln() }
     }
 
     /// Never zero and never infinite, so that closed keys and the greatest score stay numbers.
@@ -42,8 +52,8 @@ pub struct Step<'a> {
     /// Keys by the state's rows. It is left as the weights' words.
     pub scores: Matrix,
     pub keys: usize,
-    /// How many of the keys are open to each row, unless all are.
-    pub open: Option<&'a [usize]>,
+    /// Which of the keys are open to each row, unless all are.
+    pub open: Option<&'a [Range<usize>]>,
     pub state: State,
     /// Receives the factor by which each row's earlier sums shrink.
     pub shrink: Address,
@@ -65,10 +75,10 @@ pub unsafe fn step<V: Real>(step: &Step<'_>) {
                             V::zero().sub(score(scores, key)).store(scores.at(key, 0), V::LANES);
                         }
                     }
-                    for (lane, &open) in
+                    for (lane, open) in
                         open.map_or(&[][..], |open| &open[row..]).iter().take(V::LANES).enumerate()
                     {
-                        for key in open..keys {
+                        for key in (0..open.start.min(keys)).chain(open.end.max(open.start)..keys) {
                             scores.at(key, lane).write(V::Lane::nearest(f64::NEG_INFINITY));
                         }
                     }

@@ -3,20 +3,20 @@
 //! A head's rows are its queries, group after group. Each block of keys is packed once for the
 //! tile, and then meets the tile's panels of rows in turn.
 
-use std::iter::from_fn;
 use std::ops::Range;
 
-use truespan_core::plan::Launch;
 use truespan_core::problem::attention::{GROUP, KEYS, QUERIES};
 
+use super::adjust::Adjustment;
+use super::rows::{Operands, Run};
 use super::softmax::Step;
 use super::state::{self, State};
 use super::{Recipe, SEGMENT};
 use crate::gemm::ahead::Runs;
 use crate::gemm::crew::{Regions, Shares, Worker, product};
-use crate::gemm::matrix::{Array, Matrix, unravel};
+use crate::gemm::matrix::{Matrix, unravel};
 use crate::gemm::output::{self, Target, Totals};
-use crate::gemm::size::Size;
+use crate::gemm::size::{Size, Unit};
 use crate::gemm::tile::{Earlier, MOST_PANEL, Panels, Product};
 use crate::gemm::{CHUNK_WORDS, blocks, even_block, halve};
 use crate::simd::Address;
@@ -34,33 +34,22 @@ const KEYS_PER_POLL: usize = 2048;
 const ROW_DIMS: [usize; 2] = [QUERIES, QUERIES + 1];
 const KEY_DIMS: [usize; 2] = [2, 3];
 
-pub struct Operands<'a> {
-    pub launch: &'a Launch,
-    pub out: Array,
-    pub q: Array,
-    pub k: Array,
-    pub v: Array,
-    pub carry: Option<Array>,
-    /// Key `j` of the piece is open to its query `i` where `j <= i + diagonal`.
-    pub diagonal: i64,
-}
-
 /// The blocking of one launch.
 pub struct Stream<'a> {
-    recipe: &'a Recipe,
-    size: Size,
+    pub(super) recipe: &'a Recipe,
+    pub(super) size: Size,
     workers: usize,
     /// Rows in a unit, a multiple of the lanes.
-    tile: usize,
+    pub(super) tile: usize,
 }
 
 /// The rows that one pair of products takes, and their part of the workspace.
-struct Panel {
+pub(super) struct Panel {
     rows: Range<usize>,
     /// Rows by words.
     queries: Matrix,
-    recent: State,
-    long: State,
+    pub recent: State,
+    pub long: State,
 }
 
 /// A block of keys, ready to be multiplied.
@@ -103,7 +92,7 @@ impl<'a> Stream<'a> {
     }
 
     /// Room for rows in a panel.
-    fn width(&self) -> usize {
+    pub(super) fn width(&self) -> usize {
         self.tile.min(self.recipe.forms.gemm.panel)
     }
 
@@ -119,7 +108,7 @@ impl<'a> Stream<'a> {
         ])
     }
 
-    fn panels(&self, rows: Range<usize>, room: Address) -> impl Iterator<Item = Panel> {
+    fn panels(&self, rows: Range<usize>, room: Address) -> impl Iterator<Item = Panel> + Clone {
         let Recipe { depth, value_depth, ref forms, .. } = *self.recipe;
         let (width, word) = (self.width(), forms.gemm.word);
         blocks(rows, width).enumerate().map(move |(index, rows)| {
@@ -136,48 +125,85 @@ impl<'a> Stream<'a> {
         })
     }
 
+    /// The head of an item, and the panels of some of its rows in a worker's workspace.
+    pub(super) fn place(
+        &self,
+        operands: &Operands<'_>,
+        item: usize,
+        rows: Range<usize>,
+        worker: &Worker<'_>,
+    ) -> ([usize; 2], impl Iterator<Item = Panel> + Clone) {
+        let mut head = [0; GROUP];
+        unravel(item, &operands.launch.piece.extents[..GROUP], &mut head);
+        (head, self.panels(rows, worker.workspace))
+    }
+
     /// Computes one unit.
     ///
     /// # Safety
     /// The operands must exist over the size, and the worker must have the bytes of [`Self::shares`].
     pub unsafe fn run(&self, operands: &Operands<'_>, unit: usize, worker: &Worker<'_>) {
-        let (recipe, routines) = (self.recipe, &self.recipe.forms.gemm);
         // Later queries see more keys, so they go first.
         let unit = self.size.unit([self.tile, self.size.columns], self.shares().units - 1 - unit);
-        let mut head = [0; GROUP];
-        unravel(unit.item, &operands.launch.piece.extents[..GROUP], &mut head);
+        let (head, panels) = self.place(operands, unit.item, unit.rows.clone(), worker);
+        // SAFETY: the caller's.
+        unsafe {
+            self.gather(operands, &unit, worker, true);
+            panels.for_each(|panel| self.end(operands, head, &panel));
+        }
+    }
+
+    /// Starts a unit's panels, and streams its keys past them. Unless it `merges`, those must lie in one
+    /// segment, whose states stay the recent ones.
+    pub(super) unsafe fn gather(
+        &self,
+        operands: &Operands<'_>,
+        unit: &Unit,
+        worker: &Worker<'_>,
+        merges: bool,
+    ) {
+        let (recipe, routines) = (self.recipe, &self.recipe.forms.gemm);
+        let (head, panels) = self.place(operands, unit.item, unit.rows.clone(), worker);
         let [k, v] = [&operands.k, &operands.v].map(|array| array.matrix(&head, KEY_DIMS));
-        let [room, k_room, v_room, scores] = self.regions().carve(worker.workspace);
-        let panels = || self.panels(unit.rows.clone(), room);
-        let (open, first_key) =
-            (operands.open_to(&unit.rows).end, operands.launch.piece.start[KEYS] as usize);
+        let [_, k_room, v_room, scores] = self.regions().carve(worker.workspace);
+        let ([_, open], first_key) =
+            (operands.open_to(&unit.rows), operands.launch.piece.start[KEYS] as usize);
+        let (start, open) = (
+            (open.start / recipe.block * recipe.block).max(unit.columns.start),
+            open.end.min(unit.columns.end),
+        );
         let ahead = recipe.block.div_ceil(unit.rows.len().div_ceil(self.width()));
+        let merge = || {
+            panels.clone().filter(|_| recipe.is_long && merges).for_each(|panel| {
+                // SAFETY: the caller's.
+                unsafe { state::merge(recipe.softmax, panel.recent, panel.long) }
+            })
+        };
         // SAFETY: the caller's; the regions hold the unit's panels and one block.
         unsafe {
-            panels().for_each(|panel| self.begin(operands, head, &panel));
-            for keys in blocks(0..open, recipe.block) {
+            panels.clone().for_each(|panel| self.begin(operands, head, &panel));
+            for keys in blocks(start..open, recipe.block) {
                 if keys.start > 0 && keys.start.is_multiple_of(KEYS_PER_POLL) && worker.must_stop() {
                     return;
                 }
                 let block = self.pack(keys.clone(), [k, v], [k_room, v_room]);
-                for (index, panel) in panels().enumerate() {
+                for (index, panel) in panels.clone().enumerate() {
                     let next = keys.end + index * ahead;
                     let count = ahead.min(open.saturating_sub(next));
                     let ahead = [(k, recipe.depth), (v, recipe.value_depth)].map(|(matrix, depth)| {
                         Runs::of(matrix.from(next, 0), [count, depth], routines.element)
                     });
-                    self.attend(operands, &panel, &block, scores, ahead);
-                    if recipe.is_long && (first_key + keys.end).is_multiple_of(SEGMENT) {
-                        state::merge(recipe.softmax, panel.recent, panel.long);
-                    }
+                    self.attend(operands, head, &panel, &block, scores, ahead);
+                }
+                if (first_key + keys.end).is_multiple_of(SEGMENT) {
+                    merge();
                 }
             }
-            panels().for_each(|panel| self.end(operands, head, &panel));
         }
     }
 
     /// Packs a panel's queries, and starts or resumes its states.
-    unsafe fn begin(&self, operands: &Operands<'_>, head: [usize; 2], panel: &Panel) {
+    pub(super) unsafe fn begin(&self, operands: &Operands<'_>, head: [usize; 2], panel: &Panel) {
         let (recipe, routines) = (self.recipe, &self.recipe.forms.gemm);
         // SAFETY: the caller's.
         unsafe {
@@ -201,7 +227,7 @@ impl<'a> Stream<'a> {
     }
 
     /// Writes a panel's results, or leaves its states for the next launch.
-    unsafe fn end(&self, operands: &Operands<'_>, head: [usize; 2], panel: &Panel) {
+    pub(super) unsafe fn end(&self, operands: &Operands<'_>, head: [usize; 2], panel: &Panel) {
         let recipe = self.recipe;
         // SAFETY: the caller's.
         unsafe {
@@ -227,6 +253,20 @@ impl<'a> Stream<'a> {
                     bias: None,
                     carry: None,
                 };
+                for (row, lse) in (0..run.count).filter_map(|row| Some((row, operands.lse.as_ref()?))) {
+                    let state = if recipe.is_long { panel.long } else { panel.recent };
+                    let [greatest, sum] = [state.greatest(run.offset + row), state.sum(run.offset + row)]
+                        .map(|number| {
+                            if state.matrix.strides[1] == 4 {
+                                number.read::<f32>().into()
+                            } else {
+                                number.read()
+                            }
+                        });
+                    lse.at(&run.first)
+                        .step(row, lse.strides[QUERIES])
+                        .write(recipe.softmax.lse(greatest, sum) as f32);
+                }
                 (recipe.forms.gemm.round)(
                     results.from(0, run.offset),
                     &target,
@@ -271,22 +311,28 @@ impl<'a> Stream<'a> {
     unsafe fn attend(
         &self,
         operands: &Operands<'_>,
+        head: [usize; 2],
         panel: &Panel,
         block: &Block,
         room: Address,
         ahead: [Runs; 2],
     ) {
         let (recipe, routines, width) = (self.recipe, &self.recipe.forms.gemm, self.width());
-        let in_block = |open: usize| open.saturating_sub(block.keys.start).min(block.keys.len());
-        let open = operands.open_to(&panel.rows);
-        let (rows, keys) = (panel.rows.len(), in_block(open.end));
-        if keys == 0 {
+        let in_block = |open: Range<usize>| {
+            let [start, end] =
+                [open.start, open.end].map(|key| key.saturating_sub(block.keys.start).min(block.keys.len()));
+            start..end
+        };
+        let [to_all, to_any] = operands.open_to(&panel.rows).map(in_block);
+        let (rows, keys) = (panel.rows.len(), to_any.end);
+        if to_any.is_empty() {
             return;
         }
-        let by_row = (in_block(open.start) < keys).then(|| {
-            let mut by_row = [0; MOST_PANEL];
+        let by_row = (to_all != (0..keys)).then(|| {
+            let mut by_row = [const { 0..0 }; MOST_PANEL];
             for (open, row) in by_row.iter_mut().zip(panel.rows.clone()) {
-                *open = in_block(operands.open_to(&(row..row + 1)).end);
+                let [own, _] = operands.open_to(&(row..row + 1));
+                *open = in_block(own);
             }
             by_row
         });
@@ -306,6 +352,21 @@ impl<'a> Stream<'a> {
         // SAFETY: the caller's.
         unsafe {
             (routines.multiply)(&scoring);
+            for (run, adjust) in
+                operands.runs(head, panel.rows.clone()).filter_map(|run| Some((run, recipe.adjust?)))
+            {
+                let mask = operands
+                    .mask
+                    .as_ref()
+                    .map(|mask| mask.matrix(&run.first, [KEYS, QUERIES]).from(block.keys.start, 0));
+                adjust(Adjustment {
+                    scores: recipe.scores,
+                    products: scores.from(0, run.offset),
+                    mask,
+                    keys,
+                    rows: run.count,
+                });
+            }
             (recipe.forms.step)(&Step {
                 softmax: recipe.softmax,
                 scores,
@@ -332,43 +393,4 @@ impl<'a> Stream<'a> {
 fn row_bytes(recipe: &Recipe) -> usize {
     let routines = &recipe.forms.gemm;
     routines.words(recipe.depth).saturating_mul(routines.word).saturating_add(recipe.state_bytes())
-}
-
-/// Adjacent queries of one group.
-struct Run {
-    /// Batch, head, group and query, within the piece.
-    first: [usize; 4],
-    count: usize,
-    /// Where it starts among the rows that were asked for.
-    offset: usize,
-}
-
-impl Operands<'_> {
-    fn queries(&self) -> usize {
-        self.launch.piece.extents[QUERIES] as usize
-    }
-
-    fn runs(&self, [batch, head]: [usize; 2], rows: Range<usize>) -> impl Iterator<Item = Run> {
-        let (queries, mut row) = (self.queries(), rows.start);
-        from_fn(move || {
-            (row < rows.end).then(|| {
-                let (first, offset) = ([batch, head, row / queries, row % queries], row - rows.start);
-                let count = (queries - first[QUERIES]).min(rows.end - row);
-                row += count;
-                Run { first, count, offset }
-            })
-        })
-    }
-
-    /// From the fewest to the most keys, inclusive, that are open to one of these rows.
-    fn open_to(&self, rows: &Range<usize>) -> Range<usize> {
-        let (queries, keys) = (self.queries(), self.launch.piece.extents[KEYS] as usize);
-        let open = |query: usize| (query + 1).saturating_add_signed(self.diagonal as isize).min(keys);
-        let first = rows.start % queries;
-        if first + rows.len() <= queries {
-            open(first)..open(first + rows.len() - 1)
-        } else {
-            open(0)..open(queries - 1)
-        }
-    }
 }

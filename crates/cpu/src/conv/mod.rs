@@ -3,8 +3,6 @@
 
 mod depth;
 mod positions;
-#[cfg(test)]
-mod tests;
 
 use std::ops::Range;
 

@@ -3,10 +3,10 @@
 use std::iter::from_fn;
 use std::ops::Range;
 
+use truespan_core::Result;
 use truespan_core::plan::Launch;
-use truespan_core::problem::Problem;
-use truespan_core::problem::conv::{OUT_CHANNELS, SPACE, X};
-use truespan_core::{Result, error};
+use truespan_core::problem::conv::{self, OUT_CHANNELS, Read, SPACE};
+use truespan_core::problem::{Halo, PadMode, Problem};
 
 use super::CHANNELS;
 use super::depth::{Depth, Segment};
@@ -59,6 +59,7 @@ struct Reach {
     step: u64,
     dilation: u64,
     extent: u64,
+    mode: PadMode,
 }
 
 impl Reach {
@@ -77,6 +78,22 @@ impl Reach {
         let source = start + times(inside.start, self.step);
         (inside, source as usize)
     }
+
+    /// The element of the window that one position reads at this tap; none for a zero.
+    #[inline]
+    fn source(&self, position: usize, tap: usize) -> Option<usize> {
+        match self.inside(position, 1, tap) {
+            (inside, source) if !inside.is_empty() => Some(source),
+            _ if self.mode == PadMode::Constant => None,
+            _ => {
+                let unbounded =
+                    self.origin + i128::from(position as u64 * self.step + tap as u64 * self.dilation);
+                Halo::padding(0, self.mode)
+                    .source(unbounded as i64, self.extent)
+                    .map(|source| source as usize)
+            }
+        }
+    }
 }
 
 /// The unfolded input, as positions by depth.
@@ -91,19 +108,13 @@ pub struct Input<'a> {
 
 impl<'a> Input<'a> {
     pub fn new(problem: &Problem, launch: &'a Launch, array: Array, depth: Depth) -> Result<Self> {
-        let reach = |dim: usize| -> Result<Reach> {
-            let halo = problem.operands[X].dims[dim].halo();
-            let halo = *halo.ok_or_else(|| error!(Internal, "a convolution's input lacks a halo"))?;
-            let held = launch.windows[X].dims()[dim];
-            let origin = i128::from(halo.unbounded(launch.piece.start[dim], 0)) - i128::from(held.start);
-            Ok(Reach {
-                origin,
-                step: halo.step,
-                dilation: halo.tap.map_or(1, |tap| tap.1),
-                extent: held.extent,
-            })
-        };
-        let reaches = [reach(SPACE[0])?, reach(SPACE[1])?, reach(WIDTH)?];
+        let reaches = conv::reads(problem, launch)?.map(|Read { step, dilation, shift, length, .. }| Reach {
+            origin: shift.into(),
+            step: step.max(1),
+            dilation,
+            extent: length,
+            mode: conv::mode(problem),
+        });
         let size = problem.dtype().size() as isize;
         let tap_stride = array.strides[WIDTH].wrapping_mul(reaches[2].dilation as isize);
         let adjoin = array.strides[CHANNELS] == size && tap_stride == size * depth.channels() as isize;
@@ -111,16 +122,10 @@ impl<'a> Input<'a> {
         Ok(Self { array, extents: &launch.piece.extents[..OUT_CHANNELS], reaches, depth, joined })
     }
 
-    /// The positions of a run that read the input at this tap, and their channels from the first.
-    fn read_by(&self, run: &Run, tap: [usize; 3]) -> Option<(Range<usize>, Matrix)> {
-        let inside = |axis: usize, count: usize| {
-            Some(self.reaches[axis].inside(run.first[SPACE[axis]], count, tap[axis]))
-                .filter(|read| !read.0.is_empty())
-        };
-        let (d, h, (positions, w)) = (inside(0, 1)?.1, inside(1, 1)?.1, inside(2, run.count)?);
-        let mut matrix = self.array.matrix(&[run.first[0], d, h, w], [WIDTH, CHANNELS]);
-        matrix.strides[0] = matrix.strides[0].wrapping_mul(self.reaches[2].step as isize);
-        Some((positions, matrix))
+    /// The line of the input that a run reads at this tap, as positions by channels.
+    fn line_of(&self, run: &Run, tap: [usize; 3]) -> Option<Matrix> {
+        let source = |axis: usize| self.reaches[axis].source(run.first[SPACE[axis]], tap[axis]);
+        Some(self.array.matrix(&[run.first[0], source(0)?, source(1)?], [WIDTH, CHANNELS]))
     }
 
     /// The positions of a run that read no padding along the innermost axis.
@@ -140,18 +145,39 @@ impl<'a> Input<'a> {
         let size = routines.element;
         let strides = if to.strides[1] == routines.word as isize { [0, size] } else { [size, 0] };
         let zeros = Matrix::new(Address::of_constant(&ZEROS), strides);
-        for segment in segments {
-            let (inside, source) = self.read_by(run, segment.tap).unwrap_or((0..0, zeros));
-            let source = source.from(0, segment.channels.start);
-            for (part, from) in
-                [(0..inside.start, zeros), (inside.clone(), source), (inside.end..run.count, zeros)]
-            {
+        let (width, first) = (&self.reaches[2], run.first[WIDTH]);
+        for Segment { tap, channels, word } in segments {
+            let pack = |part: Range<usize>, from: Matrix| {
                 if !part.is_empty() {
-                    let to = to.from(run.offset + part.start, segment.word);
                     // SAFETY: the caller's; the part lies in the window, or in the zeros.
-                    unsafe { (routines.pack)(from, [part.len(), segment.channels.len()], to) }
+                    unsafe {
+                        (routines.pack)(
+                            from,
+                            [part.len(), channels.len()],
+                            to.from(run.offset + part.start, word),
+                        )
+                    }
+                }
+            };
+            let Some(line) = self.line_of(run, tap).map(|line| line.from(0, channels.start)) else {
+                pack(0..run.count, zeros);
+                continue;
+            };
+            let (inside, source) = width.inside(first, run.count, tap[2]);
+            for edge in [0..inside.start, inside.end..run.count] {
+                if width.mode == PadMode::Constant {
+                    pack(edge, zeros);
+                } else {
+                    edge.for_each(|at| {
+                        pack(
+                            at..at + 1,
+                            width.source(first + at, tap[2]).map_or(zeros, |at| line.from(at, 0)),
+                        )
+                    });
                 }
             }
+            let strides = [line.strides[0].wrapping_mul(width.step as isize), line.strides[1]];
+            pack(inside, Matrix { strides, ..line.from(source, 0) });
         }
     }
 }

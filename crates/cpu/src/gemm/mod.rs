@@ -151,6 +151,7 @@ pub fn blocks(rest: Range<usize>, size: usize) -> Blocks {
     Blocks { rest, size }
 }
 
+#[derive(Clone)]
 pub struct Blocks {
     rest: Range<usize>,
     size: usize,

@@ -1,7 +1,9 @@
 //! The map family: each output element comes from at most one element of each input.
 
-mod cast;
+pub(crate) mod cast;
+mod drawn;
 mod elementwise;
+pub(crate) mod formula;
 mod normal;
 mod pad;
 

@@ -71,7 +71,7 @@ impl Normal {
 
 /// The words are held in 64 bits, whose upper halves are ignored, as vector multiplies want them.
 #[inline(always)]
-fn philox(seed: u64, counter: u64) -> [u32; GROUP] {
+pub(super) fn philox(seed: u64, counter: u64) -> [u32; GROUP] {
     let times = |word: u64, multiplier: u32| u64::from(word as u32) * u64::from(multiplier);
     let (mut words, mut key) = ([counter, counter >> 32, 0, 0], [seed, seed >> 32]);
     for _ in 0..10 {

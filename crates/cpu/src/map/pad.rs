@@ -101,7 +101,7 @@ pub(super) struct Padding<'a> {
 
 impl<'a> Padding<'a> {
     pub fn new(nest: &'a Nest<2>, x: &Operand, launch: &Launch, mover: Mover, value: &'a u64) -> Self {
-        const UNPADDED: Halo = Halo { step: 1, tap: None, before: 0, mode: PadMode::Constant };
+        const UNPADDED: Halo = Halo::padding(0, PadMode::Constant);
         let axes = x.dims.iter().zip(launch.windows[1].dims()).map(|(dim, window)| Axis {
             halo: dim.halo().copied().unwrap_or(UNPADDED),
             source_extent: dim.extent,
@@ -171,7 +171,7 @@ mod tests {
                 if source_extent == 0 && mode != Constant {
                     continue;
                 }
-                let halo = Halo { step: 1, tap: None, before: 19, mode };
+                let halo = Halo::padding(19, mode);
                 let axis = Axis { halo, source_extent, piece_start: start, window_start: 0 };
                 let stretches = axis.stretches(0..length as usize);
                 assert!(stretches.len() <= 8, "{stretches:?}");

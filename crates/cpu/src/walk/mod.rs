@@ -1,4 +1,4 @@
-//! Walks strided memory in tiles, on all cores. The map and reduce families are built on this.
+//! Walks strided memory in tiles, on all cores. The families that multiply no matrices are built on this.
 
 mod mover;
 mod nest;
@@ -15,15 +15,19 @@ pub(crate) use tiles::{Tiles, declared_tiling};
 pub(crate) const TILE_BYTES: usize = 128 << 10;
 
 /// Room on the stack for a tile of one operand, packed.
-#[repr(align(64))]
-pub(crate) struct Buffer([MaybeUninit<u8>; Self::BYTES]);
+pub(crate) type Buffer = Space<{ 32 << 10 }>;
+/// The same, where several must share the first-level cache.
+pub(crate) type Room = Space<{ 8 << 10 }>;
 
-impl Buffer {
-    pub const BYTES: usize = 32 << 10;
+#[repr(align(64))]
+pub(crate) struct Space<const SIZE: usize>([MaybeUninit<u8>; SIZE]);
+
+impl<const SIZE: usize> Space<SIZE> {
+    pub const BYTES: usize = SIZE;
 
     #[inline(always)]
     pub const fn new() -> Self {
-        Self([const { MaybeUninit::uninit() }; Self::BYTES])
+        Self([const { MaybeUninit::uninit() }; SIZE])
     }
 
     #[inline(always)]

@@ -58,6 +58,16 @@ pub(crate) struct Nest<const N: usize> {
     pub loops: PerAxis<Loop<N>>,
 }
 
+impl Nest<1> {
+    /// One operand's loops, each an extent and a step.
+    pub fn of(first: usize, loops: impl IntoIterator<Item = (usize, isize)>) -> Self {
+        Self {
+            firsts: [first],
+            loops: loops.into_iter().map(|(extent, step)| Loop { extent, steps: [step] }).collect(),
+        }
+    }
+}
+
 impl<const N: usize> Nest<N> {
     pub fn new(extents: &[u64], tracks: [Track; N]) -> Self {
         let along = |(axis, &extent): (usize, &u64)| Loop {

@@ -5,9 +5,11 @@
 // with the weighted values of the block before, and does its softmax while the latter run. And the
 // warpgroups take turns to issue, so that one's softmax falls in another's products.
 //
-// Set by the host: T, DEPTH and VALUE_DEPTH (rounded up to 16 and 8), KEYS, CONSUMERS, STAGES, CLUSTER,
-// CARRIES, THREADS, SHARED_BYTES.
+// Set by the host: what closing.cuh needs; DEPTH and VALUE_DEPTH (rounded up to 16 and 8), KEYS, CONSUMERS,
+// STAGES, CLUSTER, CARRIES, THREADS, SHARED_BYTES.
 #include "attention_ends.cuh"
+#include "closing.cuh"
+#include "wgmma.cuh"
 
 struct Params : Heads {
     // Queries are counted in tiles of a whole cluster.
@@ -39,14 +41,17 @@ static_assert(SWIZZLE_ALIGNMENT + Rings::DATA_BYTES + 16 * (1 + 2 * STAGES) <= S
 // the last queries come first, as under a causal mask they take longest.
 struct Tile {
     u32 item;
-    int first_query, blocks;
+    int first_query, segment, first_block, end_block;
 
     DEVICE Tile(const Params& p, u32 index) {
         const u32 query_tiles = p.query_tiles;
         const int first_of_cluster = (query_tiles - 1 - index % query_tiles) * CLUSTER * QUERIES;
         item = index / query_tiles;
+        segment = SPLITS ? p.segments.split(item) : 0;
         first_query = first_of_cluster + rank_in_cluster() * QUERIES;
-        blocks = divide_up(int(p.keys_open_before(first_of_cluster + CLUSTER * QUERIES)), KEYS);
+        const Keys open = p.open_keys(first_of_cluster, first_of_cluster + CLUSTER * QUERIES, segment, KEYS);
+        first_block = WINDOWED || SPLITS ? int(open.first) / KEYS : 0;
+        end_block = divide_up(int(open.end), KEYS);
     }
 };
 
@@ -71,18 +76,18 @@ template <int BOXES, class Stages> DEVICE void load_block(Stages& ring, const Te
 
 DEVICE void produce(const Params& p, const TensorMap& q, const TensorMap& k, const TensorMap& v, Rings rings) {
     for_each_tile(p, [&](Tile tile) {
-        if (tile.blocks == 0) return;
+        if (tile.end_block <= tile.first_block) return;
         const Item item(Coordinates<3>(tile.item, p.batch));
         Item key_item = item;
         key_item.inner = 0;
-        load_block<DEPTH_BOXES>(rings.k, k, 0, key_item);
+        load_block<DEPTH_BOXES>(rings.k, k, tile.first_block, key_item);
         rings.q.reserve();
 #pragma unroll
         for (int box = 0; box < DEPTH_BOXES; ++box)
             load_box(rings.q.data() + box * QUERY_BOX_BYTES, q, box * BOX_WIDTH, tile.first_query, item, rings.q.full());
         rings.q.advance();
-        for (int block = 0; block < tile.blocks; ++block) {
-            if (block + 1 < tile.blocks) load_block<DEPTH_BOXES>(rings.k, k, block + 1, key_item);
+        for (int block = tile.first_block; block < tile.end_block; ++block) {
+            if (block + 1 < tile.end_block) load_block<DEPTH_BOXES>(rings.k, k, block + 1, key_item);
             load_block<VALUE_BOXES>(rings.v, v, block, key_item);
         }
     });
@@ -127,18 +132,13 @@ template <class Stages> DEVICE void finish_stage(Stages& ring) {
     ring.advance();
 }
 
-DEVICE void attend(const Params& p, Rings& rings, Turns turns, int first_row, int blocks, Softmax& softmax, float (&sums)[SUMS]) {
-    // Keys before `open_to_all` need no mask in any of this warpgroup's rows.
-    const int diagonal = p.diagonal, keys = p.keys, open_to_all = min(first_row + diagonal + 1, keys);
+DEVICE void attend(Rings& rings, Turns turns, const Tile& tile, Closing closing, Softmax& softmax, float (&sums)[SUMS]) {
     float scores[SCORES];
     u32 weights[KEYS / MMA_TERMS][4];
     const auto weigh = [&](int block) {
         pin(scores);
         finish_stage(rings.k);
-        if ((block + 1) * KEYS > open_to_all) {
-            const auto open = [&](int row) { return min(first_row + row_of_sum(2 * row) + diagonal + 1, keys) - block * KEYS; };
-            Softmax::mask(scores, {open(0), open(1)});
-        }
+        closing.apply(block, scores);
         softmax.weigh(scores);
     };
     const auto prepare_values = [&] {
@@ -148,13 +148,15 @@ DEVICE void attend(const Params& p, Rings& rings, Turns turns, int first_row, in
         pin(sums);
     };
 
+    closing.prepare(tile.first_block);
     rings.q.wait_until_full();
     issue_scores(rings, turns, scores);
     turns.pass();
     wait_for_products<0>();
-    weigh(0);
+    weigh(tile.first_block);
     prepare_values();
-    for (int block = 1; block < blocks; ++block) {
+    for (int block = tile.first_block + 1; block < tile.end_block; ++block) {
+        closing.prepare(block);
         issue_scores(rings, turns, scores);
         issue_values(rings, weights, sums);
         turns.pass();
@@ -179,11 +181,11 @@ DEVICE void consume(const Params& p, Rings rings, int consumer) {
     for_each_tile(p, [&](Tile tile) {
         const int first_row = tile.first_query + consumer * MMA_ROWS;
         const auto item = [&] { return Coordinates<3>(tile.item, p.batch); };
-        Softmax softmax{float(p.scale)};
+        Softmax softmax{float(p.rate)};
         float sums[SUMS] = {};
-        if (CARRIES && p.resumes) resume_rows(p, item(), first_row, softmax, sums);
-        if (tile.blocks > 0) attend(p, rings, turns, first_row, tile.blocks, softmax, sums);
-        if (CARRIES && !p.finishes) suspend_rows(p, item(), first_row, softmax, sums);
+        if (CARRIES && p.resumes_in(tile.segment)) resume_rows(p, item(), first_row, softmax, sums);
+        if (tile.first_block < tile.end_block) attend(rings, turns, tile, Closing(p, item(), first_row), softmax, sums);
+        if (SPLITS || (CARRIES && !p.finishes)) suspend_rows(p, item(), first_row, tile.segment, softmax, sums);
         else finish_rows(p, item(), first_row, softmax, sums);
     });
     // Takes the turn that the last consumer passed on.

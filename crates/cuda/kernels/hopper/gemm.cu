@@ -13,9 +13,6 @@ struct Params : Product {
 };
 CHECK_PARAMS(Params);
 
-constexpr int TILE_M = CONSUMERS * MMA_ROWS, STEP = BOX_WIDTH;
-constexpr u32 BOX_BYTES = BOX_WIDTH * LINE_BYTES;
-using Stages = Ring<STAGES, (CONSUMERS + COLUMN_BOXES) * BOX_BYTES, CLUSTER>;
 constexpr u32 STORE_BUFFER_BYTES = CONSUMERS * 4 * STORE_BYTES_PER_WARP;
 static_assert(SWIZZLE_ALIGNMENT + Stages::DATA_BYTES + STORE_BUFFER_BYTES + Stages::BARRIER_BYTES <= SHARED_BYTES);
 
@@ -63,28 +60,6 @@ DEVICE void produce(const Params& p, const TensorMap& a, const TensorMap& b, Sta
     });
 }
 
-// Adds `steps` stages to the sums. One stage's products run while the next one's are issued.
-DEVICE void multiply(Stages& ring, int consumer, int steps, float (&sums)[SUMS]) {
-    Stages previous = ring;
-    pin(sums);
-    for (int step = 0; step < steps; ++step) {
-        const SharedOperand<A_ACROSS, BOX_BYTES> a(ring.data() + consumer * BOX_BYTES);
-        const SharedOperand<B_ACROSS, BOX_BYTES> b(ring.data() + CONSUMERS * BOX_BYTES);
-        ring.wait_until_full();
-        begin_products();
-#pragma unroll
-        for (int i = 0; i < STEP / MMA_TERMS; ++i) Wgmma<TILE_N>::from_shared<A_ACROSS, B_ACROSS>(sums, a.at(i), b.at(i), true);
-        commit_products();
-        wait_for_products<1>();
-        if (step > 0) previous.release();
-        previous = ring;
-        ring.advance();
-    }
-    wait_for_products<0>();
-    pin(sums);
-    previous.release();
-}
-
 DEVICE void consume(const Params& p, const TensorMap& out, Stages ring, int consumer, u32 store_buffers) {
     BoxWriter writer{store_buffers + (threadIdx.x - WARPGROUP) / 32 * STORE_BYTES_PER_WARP};
     const int steps = divide_up(int(p.k), STEP);
@@ -118,17 +93,5 @@ hopper_gemm(const __grid_constant__ TensorMap a, const __grid_constant__ TensorM
             const __grid_constant__ Params p) {
     const u32 stages = aligned_shared_memory(), store_buffers = stages + Stages::DATA_BYTES;
     const Stages ring(stages, store_buffers + STORE_BUFFER_BYTES);
-    if (threadIdx.x == 0) ring.init(CONSUMERS * 4);
-    publish_barriers();
-
-    const int warpgroup = warpgroup_index();
-    if (warpgroup == 0) {
-        if (CONSUMERS > 1) give_registers<40>();
-        if (threadIdx.x == 0) produce(p, a, b, ring);
-    } else {
-        if (CONSUMERS > 1) take_registers<232>();
-        consume(p, out, ring, warpgroup - 1, store_buffers);
-    }
-    // A block must outlive the arrivals that its neighbours send it.
-    if (CLUSTER > 1) sync_cluster();
+    take_roles(ring, [&] { produce(p, a, b, ring); }, [&](int consumer) { consume(p, out, ring, consumer, store_buffers); });
 }

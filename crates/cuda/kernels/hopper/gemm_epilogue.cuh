@@ -1,9 +1,8 @@
 // How a warpgroup's totals leave the Hopper matmul.
 #pragma once
 #include "product.cuh"
-#include "wgmma.cuh"
+#include "ring_product.cuh"
 
-constexpr int SUMS = TILE_N / 2, COLUMN_BOXES = TILE_N / BOX_WIDTH;
 // Each warp stores its 16 rows one box at a time, through two buffers in turn.
 constexpr u32 STORE_BYTES = 16 * LINE_BYTES, STORE_BYTES_PER_WARP = 2 * STORE_BYTES;
 

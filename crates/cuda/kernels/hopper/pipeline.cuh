@@ -2,9 +2,7 @@
 //
 // Set by the host: CLUSTER, the number of blocks that fill each other's stages.
 #pragma once
-#include "elements.cuh"
-
-constexpr int WARPGROUP = 128;
+#include "fragments.cuh"
 
 // Shared memory is named by 32-bit addresses throughout. Swizzled tiles must start on this.
 constexpr u32 SWIZZLE_ALIGNMENT = 1024;

@@ -15,6 +15,7 @@ struct Item {
     int inner, middle, outer;
 
     DEVICE Item(const Coordinates<3>& at) : inner(at.at[2]), middle(at.at[1]), outer(at.at[0]) {}
+    DEVICE Item(int outer, int middle, int inner) : inner(inner), middle(middle), outer(outer) {}
 };
 
 // With several SHARERS, the box lands in every block of the cluster.

@@ -1,10 +1,6 @@
 // Warpgroup matrix products: 64 rows by N columns by 16 terms, summed in f32.
-//
-// Set by the host: T, which is f16 or bf16, and MMA_TYPE, its name in quotes.
 #pragma once
 #include "tma.cuh"
-
-constexpr int MMA_ROWS = 64, MMA_TERMS = 16;
 
 // Wgmma<N> has `from_shared<A_ACROSS, B_ACROSS>(sums, a, b, adds)` and
 // `from_registers<B_ACROSS>(sums, a, b, adds)`, where `adds` false starts the sums from zero.
@@ -39,14 +35,4 @@ template <int COUNT> DEVICE void pin(float (&registers)[COUNT]) {
 template <int COUNT> DEVICE void pin(u32 (&fragments)[COUNT][4]) {
 #pragma unroll
     for (int i = 0; i < COUNT * 4; ++i) asm volatile("" : "+r"(fragments[i / 4][i % 4])::"memory");
-}
-
-// Where a thread's sum `i` lies among the warpgroup's 64 rows and N columns.
-DEVICE int row_of_sum(int i) { return threadIdx.x % WARPGROUP / 32 * 16 + threadIdx.x % 32 / 4 + i / 2 % 2 * 8; }
-DEVICE int column_of_sum(int i) { return i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2; }
-
-DEVICE u32 round_pair(float first, float second) {
-    u32 pair;
-    asm("cvt.rn." MMA_TYPE "x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
-    return pair;
 }

@@ -1,11 +1,12 @@
-//! `conv.cu`: conv as an implicit matmul.
+//! `conv.cu`, for any float dtype, strides and card, and `images.cuh`.
 
 use truespan_core::plan::Launch;
 use truespan_core::problem::Problem;
-use truespan_core::problem::conv::{BATCH, IN_CHANNELS, OUT, OUT_CHANNELS, TAPS, W, X, reads};
+use truespan_core::problem::conv::{BATCH, IN_CHANNELS, OUT, OUT_CHANNELS, Read, TAPS, W, X, reads};
 use truespan_core::{Bindings, KernelSpec, Result, Tiling};
 
 use super::gemm::{THREADS, TILE_M, TILE_N, tiled_program};
+use super::map::edge;
 use super::product::{Totals, push_ends};
 use super::{Recipe, Submit};
 use crate::command::{Command, Params};
@@ -19,20 +20,49 @@ pub(super) struct Conv<'a> {
     spec: KernelSpec,
 }
 
+/// The spec of a kernel whose tiles are `positions` by `filters`, and that sums `channels` at a time.
+pub(super) fn spec(
+    name: &'static str,
+    totals: Totals,
+    [positions, filters, channels]: [u64; 3],
+) -> KernelSpec {
+    // Tiles of rows run on across the ends of lines, so there are never more than the planner counts.
+    let axes = [1, 1, 1, positions, filters].map(Tiling::tiles).into_iter().chain([Tiling::chunks(channels)]);
+    KernelSpec { carry_bytes: totals.total_bytes(), ..KernelSpec::new(name, axes.chain([Tiling::UNCUT; 3])) }
+}
+
+/// The output positions of a launch.
+pub(super) fn rows(launch: &Launch) -> u64 {
+    launch.piece.extents[BATCH..OUT_CHANNELS].iter().product()
+}
+
+/// The kernel's `Images`, to which it adds its own fields.
+pub(super) fn images(
+    launch: &Launch,
+    bindings: &Bindings<'_>,
+    totals: Totals,
+    reads: &[Read; 3],
+) -> Result<Params> {
+    let (extents, mut params) = (&launch.piece.extents, Params::default());
+    params.divisors(extents[BATCH..OUT_CHANNELS].iter().copied().chain(TAPS.map(|axis| extents[axis])));
+    params.words([rows(launch), extents[OUT_CHANNELS], extents[IN_CHANNELS]]);
+    for window in [OUT, X, W].map(|operand| &launch.windows[operand]) {
+        params.words([bindings.address(window)?]).signed(window.extents_and_strides().map(|dim| dim.1));
+    }
+    match &launch.carry {
+        Some(carry) => params
+            .words([bindings.address(carry)?])
+            .signed(carry.carried_dims(totals.total_bytes()).map(|dim| dim.1)),
+        None => params.words([0; 6]),
+    };
+    push_ends(params.reads(reads), launch, bindings)?;
+    Ok(params)
+}
+
 impl<'a> Conv<'a> {
     pub fn new(problem: &'a Problem) -> Self {
         let totals = Totals::for_sum(problem.dtype(), problem.extents()[IN_CHANNELS..].iter().product());
-        // Tiles of rows run on across the ends of lines, so there are never more than the planner counts.
-        let positions = [1, 1, 1, TILE_M].map(Tiling::tiles);
-        let axes = positions
-            .into_iter()
-            .chain([Tiling::tiles(TILE_N), Tiling::chunks(CHANNEL_BLOCK)])
-            .chain([Tiling::UNCUT; 3]);
-        Self {
-            problem,
-            totals,
-            spec: KernelSpec { carry_bytes: totals.total_bytes(), ..KernelSpec::new("conv", axes) },
-        }
+        Self { problem, totals, spec: spec("conv", totals, [TILE_M, TILE_N, CHANNEL_BLOCK]) }
     }
 }
 
@@ -42,29 +72,13 @@ impl Recipe for Conv<'_> {
     }
 
     fn commands(&self, launch: &Launch, bindings: &Bindings<'_>, submit: &mut Submit<'_>) -> Result<()> {
-        let extents = &launch.piece.extents;
-        let positions = &extents[BATCH..OUT_CHANNELS];
-        let (rows, column_tiles): (u64, _) =
-            (positions.iter().product(), extents[OUT_CHANNELS].div_ceil(TILE_N));
-        let mut params = Params::default();
-        params
-            .divisors(positions.iter().copied().chain(TAPS.map(|axis| extents[axis])).chain([column_tiles]));
-        params.divisors([CHANNEL_BLOCK, (extents[IN_CHANNELS] - 1) % CHANNEL_BLOCK + 1]);
-        params.words([rows, extents[OUT_CHANNELS], extents[IN_CHANNELS]]);
-        for window in [OUT, X, W].map(|operand| &launch.windows[operand]) {
-            params.words([bindings.address(window)?]).signed(window.extents_and_strides().map(|dim| dim.1));
-        }
-        match &launch.carry {
-            Some(carry) => params
-                .words([bindings.address(carry)?])
-                .signed(carry.carried_dims(self.totals.total_bytes()).map(|dim| dim.1)),
-            None => params.words([0; 6]),
-        };
-        for read in reads(self.problem, launch)? {
-            params.words([read.step, read.dilation, read.shift.cast_unsigned(), read.length]);
-        }
-        push_ends(&mut params, launch, bindings)?;
-        let program = tiled_program(self.totals, "conv.cu").with("CHANNEL_BLOCK", CHANNEL_BLOCK);
-        submit(Command::new(program, rows.div_ceil(TILE_M) * column_tiles, THREADS, params))
+        let (extents, mut params) =
+            (&launch.piece.extents, images(launch, bindings, self.totals, &reads(self.problem, launch)?)?);
+        let column_tiles = extents[OUT_CHANNELS].div_ceil(TILE_N);
+        params.divisors([column_tiles, CHANNEL_BLOCK, (extents[IN_CHANNELS] - 1) % CHANNEL_BLOCK + 1]);
+        let program = tiled_program(self.totals, "conv.cu")
+            .with("CHANNEL_BLOCK", CHANNEL_BLOCK)
+            .with("EDGE", edge(self.problem));
+        submit(Command::new(program, rows(launch).div_ceil(TILE_M) * column_tiles, THREADS, params))
     }
 }

@@ -8,7 +8,7 @@ use truespan_core::problem::{Problem, samples};
 use truespan_core::storage::adopt;
 use truespan_core::{Bindings, Context, DType, Kernel, KernelSpec, Limits, Result, Storage};
 
-use super::{Card, Recipe, select};
+use super::{Card, Cores, Recipe, select};
 use crate::nvrtc::Nvrtc;
 use crate::program::{KERNELS, Program};
 
@@ -30,21 +30,25 @@ impl Kernel for Collector<'_> {
     fn launch(&self, launch: &Launch, bindings: &Bindings<'_>, _: &Context<'_>) -> Result<()> {
         self.recipe.commands(launch, bindings, &mut |command| {
             assert!((1..=launch.groups).contains(&command.blocks), "{:?} leaves its grid", command.program);
+            let is_hoppers = command.program.file.starts_with("hopper/");
+            assert!(
+                is_hoppers || command.shared_bytes <= 99 << 10,
+                "{:?} is too large for consumer cards",
+                command.program
+            );
             self.programs.lock().unwrap().insert(command.program);
             Ok(())
         })
     }
 }
 
-fn programs(problems: &[Problem], is_hopper: bool, limits: Limits) -> HashSet<Program> {
+fn programs(problems: &[Problem], cores: Cores, limits: Limits) -> HashSet<Program> {
     let (programs, storage) = (Mutex::default(), Storage::from_block(adopt(1 << 40, 1 << 60, ())));
-    let bindings = Bindings { operands: &[&storage; 4], scratch: &storage };
+    let bindings = Bindings { operands: &[&storage; 6], scratch: &storage };
     for problem in problems {
-        let kernel = Collector {
-            recipe: select(problem, Card { is_hopper, multiprocessors: 132 }),
-            programs: &programs,
-        };
-        let request = Request { problem, kernel: &kernel, placements: &[Placement::UNBOUNDED; 4], limits };
+        let kernel =
+            Collector { recipe: select(problem, Card { cores, multiprocessors: 132 }), programs: &programs };
+        let request = Request { problem, kernel: &kernel, placements: &[Placement::UNBOUNDED; 6], limits };
         for launch in Plan::new(request).take(4).map(Result::unwrap) {
             check(&request, &launch).unwrap();
             kernel.launch(&launch, &bindings, &Context::default()).unwrap();
@@ -58,20 +62,22 @@ fn every_kernel_compiles_without_a_warning() {
     let nvrtc = Nvrtc::load(i32::MAX).expect("scripts/test installs NVRTC");
     let narrow = Limits { window: 1 << 16, ..Limits::NONE };
     let samples = samples::all().unwrap();
-    let mut hopper = programs(&samples, true, Limits::NONE);
+    let mut hopper = programs(&samples, Cores::Hopper, Limits::NONE);
     let cut = [
         samples::product(DType::BF16, [256, 256, 4096], [true, false]),
         samples::heads(DType::BF16, 4096, 128),
     ];
-    hopper.extend(programs(&cut.map(Result::unwrap), true, narrow));
-    let general = programs(&samples, false, Limits::NONE);
+    hopper.extend(programs(&cut.map(Result::unwrap), Cores::Hopper, narrow));
+    let general = programs(&samples, Cores::General, Limits::NONE);
 
     // Each general kernel is also compiled for the oldest card that is supported.
     let mut seen = HashSet::new();
     let oldest: Vec<_> =
         general.iter().filter(|program| seen.insert(program.file)).map(|program| (program, 75)).collect();
+    let mma = programs(&samples, Cores::Mma, Limits::NONE);
+    let on_ampere = mma.difference(&general).map(|program| (program, 80));
     let jobs: Vec<(&Program, u64)> =
-        hopper.union(&general).map(|program| (program, 90)).chain(oldest).collect();
+        hopper.union(&general).map(|program| (program, 90)).chain(on_ampere).chain(oldest).collect();
     for (file, _) in KERNELS {
         assert!(jobs.iter().any(|job| job.0.file == *file), "no problem here reaches {file}");
     }

@@ -8,7 +8,7 @@ use truespan_core::problem::matmul::{LONGEST_F32_SUM, Shape};
 use truespan_core::{Bindings, DType, KernelSpec, Result, Tiling};
 
 use super::product::{Product, Totals};
-use super::{Card, Recipe, Submit};
+use super::{Card, Cores, Recipe, Submit};
 use crate::command::Command;
 use crate::program::Program;
 use crate::tensor_map::{ALIGNMENT, BOX_WIDTH, LINE_BYTES, LONGEST_DIM, TensorMap};
@@ -21,7 +21,7 @@ pub(super) const SHARED_BYTES: u64 = 227 << 10;
 pub(super) const SHARED_OVERHEAD: u64 = 1024 + 256;
 
 /// Tensor cores truncate as they add. Longer sums go in chunks, which join with rounding.
-const LONGEST_ONE_LEVEL_SUM: u64 = 1 << 15;
+pub(super) const LONGEST_ONE_LEVEL_SUM: u64 = 1 << 15;
 const CHUNK_STEPS: u64 = 16;
 /// Rows of `a` in one band of tiles.
 const BAND_ROWS: u64 = 2048;
@@ -55,7 +55,7 @@ pub(super) struct HopperGemm {
 impl HopperGemm {
     pub fn for_problem(problem: &Problem, card: Card) -> Option<Self> {
         let (shape, dtype) = (Shape::of(problem), problem.dtype());
-        if !card.is_hopper || !matches!(dtype, DType::F16 | DType::BF16) || shape.k > LONGEST_F32_SUM {
+        if card.cores != Cores::Hopper || !card.multiplies(dtype) || shape.k > LONGEST_F32_SUM {
             return None;
         }
         let chunk_steps = if shape.k > LONGEST_ONE_LEVEL_SUM { CHUNK_STEPS } else { 0 };
@@ -105,8 +105,7 @@ impl Recipe for HopperGemm {
 
         let store_bytes = consumers * 4 * 2 * STORE_LINES * LINE_BYTES;
         let stage_bytes = (consumers * MMA_ROWS + columns) * LINE_BYTES;
-        let program = hopper_program("hopper/gemm.cu", self.totals.dtype)
-            .with("LONG_SUM", false)
+        let program = tensor_program("hopper/gemm.cu", self.totals.dtype)
             .with("CONSUMERS", consumers)
             .with("TILE_N", columns)
             .with("STAGES", (SHARED_BYTES - SHARED_OVERHEAD - store_bytes) / stage_bytes)
@@ -124,10 +123,11 @@ impl Recipe for HopperGemm {
     }
 }
 
-/// A program that includes `hopper/wgmma.cuh`.
-pub(super) fn hopper_program(file: &'static str, dtype: DType) -> Program {
+/// A program that includes `tensor/fragments.cuh`.
+pub(super) fn tensor_program(file: &'static str, dtype: DType) -> Program {
     Program::new(file)
         .with("T", dtype)
+        .with("LONG_SUM", false)
         .with("MMA_TYPE", if dtype == DType::F16 { "\"f16\"" } else { "\"bf16\"" })
 }
 

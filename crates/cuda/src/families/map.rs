@@ -1,15 +1,15 @@
 //! `map.cu`: copy, cast, pad, fill and random values.
 
-use truespan_core::plan::Launch;
+use truespan_core::plan::{Launch, Window};
 use truespan_core::problem::map::MapOp;
 use truespan_core::problem::{Dim, PadMode, Problem};
-use truespan_core::{Bindings, DType, KernelSpec, Layout, PerAxis, Result, Tiling, error};
+use truespan_core::{Bindings, DType, KernelSpec, Layout, PerAxis, Result, Tiling};
 
 use super::{Recipe, Submit};
 use crate::command::{Command, Params};
 use crate::program::{Program, Value};
 
-const THREADS: u64 = 256;
+pub(super) const THREADS: u64 = 256;
 const VECTORS_PER_THREAD: u64 = 2;
 /// Three counts below this add up, with a block's overhang, inside 31 bits.
 const NARROW_COUNT: u64 = 1 << 29;
@@ -21,6 +21,34 @@ pub(super) const VECTOR_BYTES: u64 = 16;
 pub(super) fn converting(program: Program, from: DType, to: DType) -> Program {
     let name = |dtype| if from == to { Value::bits_of(dtype) } else { dtype.into() };
     program.with("In", name(from)).with("Out", name(to))
+}
+
+/// The `EDGE` of `edges.cuh`.
+pub(super) fn edge(problem: &Problem) -> &'static str {
+    let halo = problem.operands.iter().flat_map(|operand| &operand.dims).find_map(Dim::halo);
+    match halo.map(|halo| halo.mode) {
+        None => "Edge::None",
+        Some(PadMode::Edge) => "Edge::Edge",
+        Some(PadMode::Reflect) => "Edge::Reflect",
+        Some(PadMode::Symmetric) => "Edge::Symmetric",
+        Some(PadMode::Wrap) => "Edge::Wrap",
+        Some(_) => "Edge::Constant",
+    }
+}
+
+/// The type of a coordinate, for a kernel whose counts are these.
+pub(super) fn index_type(counts: impl IntoIterator<Item = u64>) -> DType {
+    if counts.into_iter().all(|count| count < NARROW_COUNT) { DType::I32 } else { DType::I64 }
+}
+
+/// A window's strides, for a `Walk`.
+pub(super) fn strides(window: Option<&Window>) -> PerAxis<i64> {
+    window.iter().flat_map(|window| window.extents_and_strides()).map(|dim| dim.1).collect()
+}
+
+/// A window's address; null for none.
+pub(super) fn address(window: Option<&Window>, bindings: &Bindings<'_>) -> Result<u64> {
+    window.map_or(Ok(0), |window| bindings.address(window))
 }
 
 pub(super) struct Map<'a> {
@@ -53,19 +81,6 @@ impl<'a> Map<'a> {
                 ..KernelSpec::new(op.name(), axes)
             },
         }
-    }
-
-    fn edge(&self) -> Result<&'static str> {
-        let halo = self.problem.operands.iter().flat_map(|operand| &operand.dims).find_map(Dim::halo);
-        Ok(match halo.map(|halo| halo.mode) {
-            None => "Edge::None",
-            Some(PadMode::Constant) => "Edge::Constant",
-            Some(PadMode::Edge) => "Edge::Edge",
-            Some(PadMode::Reflect) => "Edge::Reflect",
-            Some(PadMode::Symmetric) => "Edge::Symmetric",
-            Some(PadMode::Wrap) => "Edge::Wrap",
-            Some(mode) => return Err(error!(Device, "there is no CUDA kernel for {mode:?} padding")),
-        })
     }
 
     fn source(&self, launch: &Launch, bindings: &Bindings<'_>) -> Result<Source> {
@@ -116,10 +131,7 @@ impl Recipe for Map<'_> {
         extents[last] = columns.div_ceil(per_step);
         let steps: u64 = extents.iter().product();
         let shifts = source.shifts.iter().map(|shift| shift.unsigned_abs());
-        let narrow = shifts
-            .chain(source.lengths.iter().copied())
-            .chain([steps, columns])
-            .all(|count| count < NARROW_COUNT);
+        let index = index_type(shifts.chain(source.lengths.iter().copied()).chain([steps, columns]));
 
         let (dtype, program) = (out.dtype(), Program::new("map.cu"));
         let (program, value) = match self.op {
@@ -137,13 +149,13 @@ impl Recipe for Map<'_> {
             }
         };
         let program = program
-            .with("EDGE", self.edge()?)
+            .with("EDGE", edge(self.problem))
             .with("RANK", extents.len() as u64)
             .with("VECTOR", self.vector)
             .with("VECTORS_PER_THREAD", VECTORS_PER_THREAD)
             .with("SPANS_ROWS", spans_rows)
             .with("FULL", full)
-            .with("Index", if narrow { DType::I32 } else { DType::I64 })
+            .with("Index", index)
             .with("UNIT_STRIDE", source.strides[last] == 1);
         let mut params = Params::default();
         params.words([address, source.origin, value, steps, columns]).divisors(extents);

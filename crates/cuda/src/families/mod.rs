@@ -1,30 +1,55 @@
 //! Which kernel takes a problem, and the commands for each of its launches. Nothing here needs a GPU.
 
+mod ampere_gemm;
 mod attention;
 mod check;
 mod chunked;
 mod conv;
+mod elementwise;
 #[cfg(test)]
 mod every_kernel;
+mod fold;
 mod gemm;
-mod hopper_attention;
+mod heads;
 mod hopper_gemm;
+mod index;
 mod map;
 mod product;
+mod stencil;
+mod tensor_attention;
+mod tensor_conv;
 mod transpose;
 
 use truespan_core::plan::Launch;
 use truespan_core::problem::reduce::ReduceOp;
 use truespan_core::problem::{Family, Problem, matmul};
-use truespan_core::{Bindings, KernelSpec, Result};
+use truespan_core::{Bindings, DType, KernelSpec, Result};
 
 use crate::command::Command;
+
+/// The instructions that kernels may multiply halves with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cores {
+    /// Those of every card.
+    General,
+    /// mma.sync, on sm_80 and later, within the 99 KB of shared memory that all of those have.
+    Mma,
+    /// wgmma and the copy engine, on sm_90.
+    Hopper,
+}
 
 /// What kernels are chosen by.
 #[derive(Clone, Copy)]
 pub(crate) struct Card {
-    pub is_hopper: bool,
+    pub cores: Cores,
     pub multiprocessors: u64,
+}
+
+impl Card {
+    /// Whether it has tensor cores for `dtype`.
+    fn multiplies(self, dtype: DType) -> bool {
+        self.cores > Cores::General && matches!(dtype, DType::F16 | DType::BF16)
+    }
 }
 
 /// Takes the commands of a launch, in order.
@@ -49,9 +74,16 @@ pub(crate) fn select(problem: &Problem, card: Card) -> Box<dyn Recipe + '_> {
         },
         Family::Reduce(ReduceOp::Check(bounds)) => Box::new(check::Check::new(problem, bounds, card)),
         Family::Matmul => select_matmul(problem, card),
-        Family::Conv => Box::new(conv::Conv::new(problem)),
+        Family::Elementwise(formula) => Box::new(elementwise::Elementwise::new(problem, formula)),
+        Family::Fold(folding) => Box::new(fold::Fold::new(problem, folding)),
+        Family::Index(op) => Box::new(index::Indexing::new(problem, op)),
+        Family::Stencil(op) => Box::new(stencil::Stencil::new(problem, op)),
+        Family::Conv => match tensor_conv::TensorConv::for_problem(problem, card) {
+            Some(conv) => Box::new(conv),
+            None => Box::new(conv::Conv::new(problem)),
+        },
         Family::Attention(scores) => {
-            match hopper_attention::HopperAttention::for_problem(problem, scores, card) {
+            match tensor_attention::TensorAttention::for_problem(problem, scores, card) {
                 Some(attention) => Box::new(attention),
                 None => Box::new(attention::Attention::new(problem, scores)),
             }
@@ -65,6 +97,8 @@ fn select_matmul(problem: &Problem, card: Card) -> Box<dyn Recipe + '_> {
     if shape.n <= matmul::FEW_COLUMNS {
         Box::new(chunked::Chunked::few_columns(problem))
     } else if let Some(gemm) = hopper_gemm::HopperGemm::for_problem(problem, card) {
+        Box::new(gemm)
+    } else if let Some(gemm) = ampere_gemm::AmpereGemm::for_problem(problem, card) {
         Box::new(gemm)
     } else if shape.m <= chunked::FEW_ROWS {
         Box::new(chunked::Chunked::few_rows(problem))

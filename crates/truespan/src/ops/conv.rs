@@ -1,125 +1,112 @@
 //! Convolution.
 
 use std::cmp::Reverse;
-use std::iter::repeat_n;
-use std::str::FromStr;
 
-use truespan_core::problem::View;
-use truespan_core::problem::conv::{self, Sampling};
-use truespan_core::{DType, Error, Layout, PerAxis, Result, ensure, error};
+use truespan_core::problem::conv::{self, SPACE, Sampling};
+use truespan_core::problem::stencil::{self, CHANNELS, StencilOp};
+use truespan_core::problem::{PadMode, View};
+use truespan_core::{DType, Index, Layout, PerAxis, Result, ensure};
 
 use super::definition::{check_bias, common_dtype, restrided};
+use super::image::{ConvLayout, for_each_axis, positions, steps};
 use super::matmul::product;
 use super::{Definition, Output, Work};
 use crate::{Call, Tensor};
 
-/// Where the channels come among the axes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ConvLayout {
-    /// `x [N, C, ..]` and `w [O, C, ..]`.
-    #[default]
-    ChannelsFirst,
-    /// `x [N, .., C]` and `w [O, .., C]`.
-    ChannelsLast,
-}
-
-impl FromStr for ConvLayout {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        match name {
-            "channels_first" => Ok(Self::ChannelsFirst),
-            "channels_last" => Ok(Self::ChannelsLast),
-            _ => Err(error!(Shape, "unknown layout {name:?}; use channels_first or channels_last")),
-        }
-    }
-}
-
 /// The op of [`conv`].
+#[derive(Clone)]
 pub struct Conv {
-    stride: PerAxis<u64>,
-    padding: PerAxis<(u64, u64)>,
-    layout: ConvLayout,
+    pub(super) stride: PerAxis<u64>,
+    pub(super) padding: PerAxis<(u64, u64)>,
+    pub(super) dilation: PerAxis<u64>,
+    pub(super) groups: u64,
+    mode: PadMode,
+    pub(super) layout: ConvLayout,
+}
+
+impl Conv {
+    pub(super) fn plain() -> Self {
+        let (stride, dilation, padding) = ([1][..].into(), [1][..].into(), [(0, 0)][..].into());
+        Self { stride, padding, dilation, groups: 1, mode: PadMode::Constant, layout: ConvLayout::default() }
+    }
 }
 
 /// The cross-correlation of `x` with `w` over one to three axes, plus `bias [O]`.
 pub fn conv<'a>(x: &'a Tensor, w: &'a Tensor, bias: Option<&'a Tensor>) -> Call<'a, Conv> {
-    let op = Conv { stride: [1][..].into(), padding: [(0, 0)][..].into(), layout: ConvLayout::default() };
-    Call::new(op, [x, w].into_iter().chain(bias))
+    Call::new(Conv::plain(), [x, w].into_iter().chain(bias))
 }
+
+/// Defines the options that a conv and its transpose share, for an op whose [`Conv`] is `$conv`.
+macro_rules! conv_options {
+    ($op:ty, $call:ident => $conv:expr) => {
+        impl Call<'_, $op> {
+            /// The step along each axis. One value serves all axes.
+            pub fn stride(self, stride: &[u64]) -> Self {
+                self.changing(|$call| $conv.stride = stride.into())
+            }
+
+            /// The padding `(before, after)` each axis. One pair serves all axes.
+            pub fn padding(self, padding: &[(u64, u64)]) -> Self {
+                self.changing(|$call| $conv.padding = padding.into())
+            }
+
+            /// The step between taps along each axis. One value serves all axes.
+            pub fn dilation(self, dilation: &[u64]) -> Self {
+                self.changing(|$call| $conv.dilation = dilation.into())
+            }
+
+            /// Parts the channels into this many runs, each of which sees only its own.
+            pub fn groups(self, groups: u64) -> Self {
+                self.changing(|$call| $conv.groups = groups)
+            }
+
+            /// Where the channels come, in `x`, `w` and the result.
+            pub fn layout(self, layout: ConvLayout) -> Self {
+                self.changing(|$call| $conv.layout = layout)
+            }
+        }
+    };
+}
+pub(super) use conv_options;
+
+conv_options!(Conv, op => op);
 
 impl Call<'_, Conv> {
-    /// The step along each axis. One value serves all axes.
-    pub fn stride(mut self, stride: &[u64]) -> Self {
-        self.op.stride = stride.into();
-        self
+    /// What the padding holds, in place of zeros.
+    pub fn padding_mode(self, mode: PadMode) -> Self {
+        self.changing(|op| op.mode = mode)
     }
-
-    /// The zeros `(before, after)` each axis. One pair serves all axes.
-    pub fn padding(mut self, padding: &[(u64, u64)]) -> Self {
-        self.op.padding = padding.into();
-        self
-    }
-
-    /// Where the channels come, in `x`, `w` and the result.
-    pub fn layout(mut self, layout: ConvLayout) -> Self {
-        self.op.layout = layout;
-        self
-    }
-}
-
-fn for_each_axis<T: Copy>(values: &[T], axes: usize, name: &str) -> Result<PerAxis<T>> {
-    ensure!(
-        values.len() == 1 || values.len() == axes,
-        Shape,
-        "{name} has {} entries; give 1 or {axes}",
-        values.len()
-    );
-    Ok(values.iter().copied().cycle().take(axes).collect())
-}
-
-/// The dims of a conv's tensor: the batch or output channels, the spatial ones, and the channels.
-struct Parts {
-    lead: (u64, i64),
-    space: PerAxis<(u64, i64)>,
-    channels: (u64, i64),
 }
 
 impl Conv {
-    fn channel_axis(&self, rank: usize) -> usize {
-        if self.layout == ConvLayout::ChannelsFirst { 1 } else { rank - 1 }
+    /// How each of three axes is sampled, and the padding after it.
+    pub(super) fn sampling(&self, rank: usize) -> Result<[(Sampling, u64); 3]> {
+        let (stride, dilation) =
+            (steps(&self.stride, rank, "stride")?, steps(&self.dilation, rank, "dilation")?);
+        let padding = for_each_axis(&self.padding, rank, (0, 0), "padding")?;
+        Ok(std::array::from_fn(|axis| {
+            let (stride, dilation, (before, after)) = (stride[axis], dilation[axis], padding[axis]);
+            (Sampling { stride, dilation, before, mode: self.mode, ..Sampling::PLAIN }, after)
+        }))
     }
 
-    fn parts(&self, view: View<'_>) -> Parts {
-        let mut space: PerAxis<(u64, i64)> = view.layout.dims().collect();
-        let channels = space.remove(self.channel_axis(space.len()));
-        Parts { lead: space.remove(0), space, channels }
-    }
-
-    /// The view with its channels last, and with leading spatial dims of length 1 up to three.
-    fn in_three_dims(&self, view: View<'_>) -> Result<Layout> {
-        let Parts { lead, space, channels } = self.parts(view);
-        restrided(
-            view,
-            [lead].into_iter().chain(repeat_n((1, 0), 3 - space.len())).chain(space).chain([channels]),
-        )
-    }
-
-    /// Patches that neither overlap nor leave the input are the rows of a matmul.
-    fn lower_patches(&self, inputs: &[View<'_>], out: View<'_>, stride: &[u64]) -> Result<Work> {
-        let [x, w, y] = [inputs[0], inputs[1], out].map(|view| self.parts(view));
-        let steps = y.space.iter().zip(&x.space).zip(stride);
-        let patches = steps.map(|((out, x), &stride)| (out.0, x.1.saturating_mul(stride.cast_signed())));
-        // Each reduced dim as it lies in x and in w. Summing in x's order often needs no staging.
-        let taps = x.space.iter().zip(&w.space).map(|(x, w)| ((w.0, x.1), *w));
-        let mut reduced: PerAxis<_> = taps.chain([(x.channels, w.channels)]).collect();
-        reduced.sort_by_key(|(x, _)| Reverse(x.1.unsigned_abs()));
-        let a =
-            restrided(inputs[0], [x.lead].into_iter().chain(patches).chain(reduced.iter().map(|dim| dim.0)))?;
-        let b = restrided(inputs[1], reduced.iter().map(|dim| dim.1).chain([w.lead]))?;
-        let rows = restrided(out, [y.lead].into_iter().chain(y.space).chain([y.channels]))?;
-        product(inputs, View { layout: &rows, ..out }, &a, &b, reduced.len())
+    /// The dtype, and `x` and `w` in three dims.
+    pub(super) fn operands(&self, inputs: &[View<'_>]) -> Result<(DType, Layout, Layout)> {
+        let dtype = common_dtype(inputs, DType::is_float)?;
+        let rank = inputs[0].layout.rank();
+        ensure!(
+            (3..=5).contains(&rank) && inputs[1].layout.rank() == rank,
+            Shape,
+            "x and w must both have 3, 4 or 5 axes: a batch, channels and 1 to 3 of space"
+        );
+        let (x, w) = (self.layout.in_three_dims(inputs[0])?, self.layout.in_three_dims(inputs[1])?);
+        let (groups, filters) = (self.groups, w.shape()[0]);
+        ensure!(
+            groups > 0 && filters.is_multiple_of(groups),
+            Shape,
+            "w's first axis, of {filters}, does not fall into {groups} groups"
+        );
+        Ok((dtype, x, w))
     }
 }
 
@@ -129,73 +116,103 @@ impl Definition for Conv {
     }
 
     fn output(&self, inputs: &[View<'_>]) -> Result<Output> {
-        let dtype = common_dtype(inputs, DType::is_float)?;
-        let rank = inputs[0].layout.rank();
-        let ranks_fit = (3..=5).contains(&rank) && inputs[1].layout.rank() == rank;
-        ensure!(
-            ranks_fit,
-            Shape,
-            "x and w must both have 3, 4 or 5 axes: a batch, channels and 1 to 3 of space"
-        );
-        let (x, w) = (self.parts(inputs[0]), self.parts(inputs[1]));
-        let (given, taken) = (x.channels.0, w.channels.0);
+        let ((dtype, x, w), rank) = (self.operands(inputs)?, inputs[0].layout.rank());
+        let (given, taken) = (x.shape()[CHANNELS], w.shape()[CHANNELS].saturating_mul(self.groups));
         ensure!(
             given == taken,
             Shape,
             "x has {given} channels but w takes {taken}; is the layout {:?}?",
             self.layout
         );
-        check_bias(inputs, w.lead.0)?;
-        let stride = for_each_axis(&self.stride, rank - 2, "stride")?;
-        let padding = for_each_axis(&self.padding, rank - 2, "padding")?;
-        let mut shape = PerAxis::from_elem(x.lead.0, 1);
-        for axis in 0..rank - 2 {
-            let (taps, padded) = (
-                w.space[axis].0,
-                x.space[axis].0.saturating_add(padding[axis].0).saturating_add(padding[axis].1),
-            );
-            ensure!(
-                i64::try_from(padded).is_ok(),
-                Shape,
-                "the padding {:?} overflows 63 bits",
-                padding[axis]
-            );
-            ensure!(
-                (1..1 << 63).contains(&stride[axis]),
-                Shape,
-                "a stride of {} is not from 1 to 2^63",
-                stride[axis]
-            );
-            ensure!(
-                (1..=padded).contains(&taps),
-                Shape,
-                "a kernel of {taps} does not fit spatial axis {axis}, of {padded} with its padding; pad it more"
-            );
-            shape.push((padded - taps) / stride[axis] + 1);
+        check_bias(inputs, w.shape()[0])?;
+        let mut space = [0; 3];
+        for ((count, dim), (sampling, after)) in space.iter_mut().zip(SPACE).zip(self.sampling(rank)?) {
+            let has_source = x.shape()[dim] > 0 || self.mode == PadMode::Constant;
+            ensure!(has_source, Shape, "a spatial axis is empty, so only zeros can pad it");
+            *count = positions(x.shape()[dim], w.shape()[dim], sampling, after)?;
         }
-        shape.insert(self.channel_axis(rank), w.lead.0);
-        Output::new(&shape, dtype)
+        Output::new(&self.layout.shape(rank, x.shape()[0], space, w.shape()[0]), dtype)
     }
 
     fn lower(&self, inputs: &[View<'_>], out: View<'_>) -> Result<Work> {
-        let [y, x, w] = [out, inputs[0], inputs[1]].map(|view| self.in_three_dims(view));
-        let (y, x, w) = (y?, x?, w?);
-        let [y, x, w] = [&y, &x, &w].map(|layout| View { layout, dtype: out.dtype });
-        if x.layout.is_empty() {
-            return Work::empty_sum(inputs, y);
+        let ((_, x, w), y) = (self.operands(inputs)?, self.layout.in_three_dims(out)?);
+        if x.is_empty() {
+            return Work::empty_sum(inputs, View { layout: &y, ..out });
         }
-        let axes = out.layout.rank() - 2;
-        let stride = for_each_axis(&self.stride, axes, "stride")?;
-        let padding = for_each_axis(&self.padding, axes, "padding")?;
-        let (taps, lengths) = (&w.layout.shape()[4 - axes..], &y.layout.shape()[4 - axes..]);
-        if (0..axes).all(|axis| padding[axis] == (0, 0) && (stride[axis] >= taps[axis] || lengths[axis] == 1))
-        {
-            return self.lower_patches(inputs, out, &stride);
+        let sampling = self.sampling(out.layout.rank())?.map(|axis| axis.0);
+        let bias = inputs.get(2).map(|bias| bias.layout.clone());
+        let mut work = Work::default();
+        let [channels, filters] = [CHANNELS, 0].map(|dim| w.shape()[dim]);
+        if self.groups > 1 && channels == 1 {
+            let each = filters / self.groups;
+            for filter in 0..each {
+                let every =
+                    Index::Slice { start: Some(filter.cast_signed()), stop: None, step: each.cast_signed() };
+                let (y, w) =
+                    (y.slice(&[Index::Ellipsis, every])?, w.slice(&[every, Index::Ellipsis, Index::At(0)])?);
+                let bias = bias.as_ref().map(|bias| bias.slice(&[every])).transpose()?;
+                work.append(depthwise(out.dtype, [&y, &x, &w], bias.as_ref(), sampling));
+            }
+            return Ok(work);
         }
-        let mut sampling = [Sampling { stride: 1, dilation: 1, before: 0 }; 3];
-        for (axis, sampling) in sampling[3 - axes..].iter_mut().enumerate() {
-            (sampling.stride, sampling.before) = (stride[axis], padding[axis].0);
+        for (group, each) in (0..self.groups).map(|group| (group, filters / self.groups)) {
+            let (y, x) =
+                (y.narrow(CHANNELS, group * each, each)?, x.narrow(CHANNELS, group * channels, channels)?);
+            let bias = bias.as_ref().map(|bias| bias.narrow(0, group * each, each)).transpose()?;
+            work.append(dense(
+                out.dtype,
+                [&y, &x, &w.narrow(0, group * each, each)?],
+                bias.as_ref(),
+                sampling,
+            )?);
         }
-        Ok(Work { problem: conv::problem(y, x, w, inputs.get(2).copied(), sampling), reads: 0..inputs.len() })
+        Ok(work)
     }
+}
+
+/// The layouts are those of the output, `x` and `w`, as a stencil takes them.
+pub(super) fn depthwise(
+    dtype: DType,
+    layouts: [&Layout; 3],
+    bias: Option<&Layout>,
+    sampling: [Sampling; 3],
+) -> Work {
+    let views: Vec<_> = layouts.into_iter().chain(bias).map(|layout| View { layout, dtype }).collect();
+    let taps = SPACE.map(|dim| layouts[2].shape()[dim]);
+    Work::of(stencil::problem(StencilOp::Weighted, &views, taps, sampling), 0..views.len() - 1)
+}
+
+/// The layouts are those of the output, `x` and `w` in three dims, with one group.
+pub(super) fn dense(
+    dtype: DType,
+    layouts: [&Layout; 3],
+    bias: Option<&Layout>,
+    sampling: [Sampling; 3],
+) -> Result<Work> {
+    let ([y, x, w], bias) =
+        (layouts.map(|layout| View { layout, dtype }), bias.map(|layout| View { layout, dtype }));
+    let inputs: Vec<_> = [x, w].into_iter().chain(bias).collect();
+    let lies_apart = |(dim, Sampling { stride, dilation, before, .. }): (usize, Sampling)| {
+        let [count, length, taps] = layouts.map(|layout| layout.shape()[dim]);
+        let reach = (taps - 1) * dilation + 1;
+        before == 0 && (count - 1) * stride + reach <= length && (stride >= reach || count == 1)
+    };
+    if !SPACE.into_iter().zip(sampling).all(lies_apart) {
+        return Ok(Work::of(conv::problem(y, x, w, bias, sampling), 0..inputs.len()));
+    }
+    // Patches that neither overlap nor leave the input are the rows of a matmul.
+    let [own, taps] = [x, w].map(|view| view.layout.dims().collect::<PerAxis<_>>());
+    let stepped = |dim: usize, step: u64| own[dim].1.saturating_mul(step.cast_signed());
+    let patches =
+        SPACE.into_iter().zip(sampling).map(|(dim, axis)| (y.layout.shape()[dim], stepped(dim, axis.stride)));
+    // Each reduced dim as it lies in x and in w. Summing in x's order often needs no staging.
+    let space = SPACE
+        .into_iter()
+        .zip(sampling)
+        .map(|(dim, axis)| ((taps[dim].0, stepped(dim, axis.dilation)), taps[dim]));
+    let mut reduced: PerAxis<_> = space.chain([(own[CHANNELS], taps[CHANNELS])]).collect();
+    reduced.sort_by_key(|(x, _)| Reverse(x.1.unsigned_abs()));
+    let a = restrided(x, [own[0]].into_iter().chain(patches).chain(reduced.iter().map(|dim| dim.0)))?;
+    let b = restrided(w, reduced.iter().map(|dim| dim.1).chain([taps[0]]))?;
+    product(&inputs, y, &a, &b, reduced.len())
 }

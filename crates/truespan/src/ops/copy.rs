@@ -46,10 +46,10 @@ impl Definition for Copy {
     }
 
     fn lower(&self, inputs: &[View<'_>], out: View<'_>) -> Result<Work> {
-        Ok(Work { problem: map::copy(out, inputs[0]), reads: 0..1 })
+        Ok(Work::of(map::copy(out, inputs[0]), 0..1))
     }
 
-    fn is_elementwise(&self) -> bool {
+    fn may_overwrite(&self, _: usize) -> bool {
         true
     }
 }

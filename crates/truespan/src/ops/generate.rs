@@ -1,5 +1,7 @@
 //! Ops with no input.
 
+use truespan_core::formula::{Domain, Function};
+use truespan_core::problem::elementwise::{self, Argument, Formula};
 use truespan_core::problem::{View, map};
 use truespan_core::{DType, PerAxis, Result, Scalar, ensure};
 
@@ -33,54 +35,39 @@ impl Definition for Full {
     }
 }
 
-/// The op of [`normal`].
-pub struct Normal {
-    shape: PerAxis<u64>,
-    seed: u64,
-    offset: u64,
+/// A formula of values that depend on each element's row-major position, counted from `first`.
+pub(super) fn by_position(formula: Formula, out: View<'_>, first: u64) -> Result<Work> {
+    Ok(Work::generating(elementwise::problem(formula, out, &[], Some(map::row_major(out.layout, first)?))))
+}
+
+/// The op of [`arange`].
+pub struct Arange {
+    count: u64,
     dtype: DType,
 }
 
-/// Standard normal f32 values from Philox4x32-10. An element depends only on `seed` and on the
-/// offset plus its row-major index.
-pub fn normal<'a>(shape: &[u64], seed: u64) -> Call<'a, Normal> {
-    Call::new(Normal { shape: shape.into(), seed, offset: 0, dtype: DType::F32 }, [])
+/// The integers from 0 to below `count`. A float dtype rounds each once.
+pub fn arange<'a>(count: u64, dtype: DType) -> Call<'a, Arange> {
+    Call::new(Arange { count, dtype }, [])
 }
 
-impl Call<'_, Normal> {
-    /// Where in the seed's sequence the first element comes.
-    pub fn offset(mut self, offset: u64) -> Self {
-        self.op.offset = offset;
-        self
-    }
-
-    /// Another float dtype.
-    pub fn dtype(mut self, dtype: DType) -> Self {
-        self.op.dtype = dtype;
-        self
-    }
-}
-
-impl Definition for Normal {
+impl Definition for Arange {
     fn name(&self) -> &'static str {
-        "random.normal"
+        "arange"
     }
 
     fn output(&self, _: &[View<'_>]) -> Result<Output> {
-        ensure!(self.dtype.is_float(), DType, "{} is not a float; use f16, bf16, f32 or f64", self.dtype);
-        let output = Output::new(&self.shape, self.dtype)?;
-        let fits = self.offset.checked_add(output.layout.count().saturating_sub(1)).is_some();
+        let dtype = self.dtype;
         ensure!(
-            fits,
-            Shape,
-            "shape {:?} at offset {} overflows 64 bits; use a smaller offset",
-            self.shape,
-            self.offset
+            dtype.is_numeric() && dtype != DType::Bool,
+            DType,
+            "{dtype} cannot count; use i32, i64 or a float"
         );
-        Ok(output)
+        Scalar::from(self.count.saturating_sub(1)).to_bits(dtype)?;
+        Output::new(&[self.count], dtype)
     }
 
     fn lower(&self, _: &[View<'_>], out: View<'_>) -> Result<Work> {
-        Ok(Work::generating(map::normal(out, self.seed, self.offset)?))
+        by_position(Formula::new(Function::Identity, Domain::Whole, &[Argument::Position]), out, 0)
     }
 }

@@ -99,7 +99,7 @@ pub(super) fn product(
         bias: inputs.get(2).copied(),
         reduced_rank,
     };
-    Ok(Work { problem: matmul::problem(factors), reads: 0..inputs.len() })
+    Ok(Work::of(matmul::problem(factors), 0..inputs.len()))
 }
 
 /// The op of [`linear`].

@@ -62,6 +62,6 @@ impl Definition for Pad {
             return Ok(Work::generating(map::fill(out, value)));
         }
         let before: PerAxis<u64> = self.widths.iter().map(|width| width.0).collect();
-        Ok(Work { problem: map::pad(out, inputs[0], &before, self.mode, value), reads: 0..1 })
+        Ok(Work::of(map::pad(out, inputs[0], &before, self.mode, value), 0..1))
     }
 }

@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use truespan::ErrorKind::{self, Interrupted, OutOfMemory, Shape};
 use truespan::{
-    Allocator, Causal, DType, Device, Error, Limits, Memory, PadMode, RawView, Result, Stream, Tensor,
-    attention, check, conv, copy, full, linear, matmul, pad, random,
+    self as ts, Allocator, AttentionLayout, Causal, DType, Device, Error, Limits, Memory, PadMode, RawView,
+    Result, Stream, Tensor, attention, check, conv, copy, full, linear, matmul, pad, random,
 };
 
 use crate::harness::{Arrangement, Module, Placed, Subject, Target, Verdict, refusal};
@@ -18,6 +18,7 @@ pub fn small_errors(module: &mut Module<'_>) {
         module.test(format_args!("{}_interrupted", row.name), move |target| interrupted(target, row));
     }
     tests!(module; shapes, dtypes, sizes_that_overflow, outputs_larger_than_memory, overlaps, devices);
+    tests!(module; indices_out_of_range, every_op_has_a_row);
 }
 
 struct Exhausted;
@@ -39,7 +40,7 @@ fn read_only(tensor: &Tensor) -> Result<Tensor> {
 }
 
 fn refused_before_any_write(target: &Target, row: &Row) -> Verdict {
-    let (case, dtype) = (&row.small[0], DType::F32);
+    let (case, dtype) = (&row.small[0], row.usual_dtype());
     let subject = Subject::new(target, row, case, dtype);
     let placed = subject.place(&subject.plain())?;
     let inputs: Vec<Tensor> = placed.iter().map(|input| input.view.clone()).collect();
@@ -69,7 +70,12 @@ fn refused_before_any_write(target: &Target, row: &Row) -> Verdict {
     } else {
         refuses(&inputs, from_empty_pool, OutOfMemory, "pool")?;
     }
-    for input in (0..inputs.len()).filter(|_| inputs.len() > 1) {
+    let alike: Vec<usize> = (0..inputs.len()).filter(|&input| inputs[input].dtype() == dtype).collect();
+    // A first input of the wrong dtype is the others' rule if they may differ from it.
+    for &input in alike
+        .iter()
+        .filter(|&&input| alike.len() > 1 && (input > 0 || case.op.input(1, &case.shapes).is_none()))
+    {
         let mut mixed = inputs.clone();
         mixed[input] = mixed[input].reinterpret(DType::I32)?;
         refuses(&mixed, options, ErrorKind::DType, "mixed")?;
@@ -83,12 +89,12 @@ fn refused_before_any_write(target: &Target, row: &Row) -> Verdict {
         (out.view.reinterpret(other)?, ErrorKind::DType, "dtype"),
         (read_only(&out.view)?, Shape, "read-only"),
         (out.view.narrow(0, 0, 1)?.broadcast_to(&shape)?, Shape, "overlaps itself"),
-        (out.view.as_strided(&shape, &vec![1; shape.len()], 0)?, Shape, "overlaps itself"),
     ];
-    for (bad, kind, cause) in bad_outs {
+    let diagonal = (out.view.as_strided(&shape, &vec![1; shape.len()], 0)?, Shape, "overlaps itself");
+    for (bad, kind, cause) in bad_outs.into_iter().chain((shape.len() > 1).then_some(diagonal)) {
         refuses(&inputs, Options { out: Some(&bad), ..options }, kind, cause)?;
     }
-    for input in (0..inputs.len()).filter(|_| result == dtype) {
+    for input in (0..inputs.len()).filter(|&input| inputs[input].dtype() == result) {
         let mut overlapping = inputs.clone();
         let last = out.view.count() as i64 - 1;
         overlapping[input] = out.view.as_strided(&[], &[], last)?.broadcast_to(inputs[input].shape())?;
@@ -99,7 +105,7 @@ fn refused_before_any_write(target: &Target, row: &Row) -> Verdict {
 
 /// A call of many launches stops wherever it is asked to, on its own thread, and the next is right.
 fn interrupted(target: &Target, row: &Row) -> Verdict {
-    let subject = Subject::new(target, row, &row.cuttable[0], DType::F32);
+    let subject = Subject::new(target, row, &row.cuttable[0], row.usual_dtype());
     let inputs: Vec<Tensor> = subject.place(&subject.plain())?.into_iter().map(|input| input.view).collect();
     let widest = subject.explain(&inputs, &subject.plain())?.window_bytes;
     let (caller, asked, strays) = (std::thread::current().id(), AtomicU64::new(0), AtomicU64::new(0));
@@ -111,7 +117,7 @@ fn interrupted(target: &Target, row: &Row) -> Verdict {
         };
         let limits = Limits::NONE.window(widest / 2);
         let options = Options { interrupt: Some(&interrupt), ..Options::new(target.device, limits) };
-        subject.case.op.call(&inputs, DType::F32, options).run().map(drop)
+        subject.case.op.call(&inputs, subject.dtype, options).run().map(drop)
     };
     run(u64::MAX)?;
     // Planning asks once for each launch, and running at least once more.
@@ -139,6 +145,7 @@ macro_rules! refused {
 fn shapes(target: &Target) -> Verdict {
     let x = |shape: &[u64]| ones(target, shape, DType::F32);
     let (image, filter, heads) = (x(&[1, 3, 8, 8]), x(&[4, 3, 3, 3]), x(&[1, 4, 5, 8]));
+    let tokens = x(&[5, 4, 8]);
     refused!(Shape;
         matmul(&x(&[2, 3]), &x(&[4, 2])),
         matmul(&x(&[]), &x(&[1])),
@@ -170,6 +177,38 @@ fn shapes(target: &Target) -> Verdict {
         attention(&x(&[1, 4, 6, 8]), &heads, &heads).causal(Causal::Square),
         attention(&heads, &heads, &heads).scale(f64::NAN),
         attention(&heads, &heads, &heads).scale(f64::INFINITY),
+        attention(&heads, &heads, &heads).mask(&x(&[5, 4])),
+        attention(&heads, &heads, &heads).softcap(0.0),
+        attention(&tokens, &tokens, &tokens).packed(&[0, 3, 2, 5], &[0, 1, 2, 5]),
+        attention(&tokens, &tokens, &tokens).packed(&[0, 4], &[0, 4]),
+        attention(&tokens, &tokens, &tokens).packed(&[0, 5], &[0, 2, 5]),
+        attention(&tokens, &tokens, &tokens).layout(AttentionLayout::Thd),
+        ts::merge_attention(&[&heads, &heads], &[&x(&[1, 4, 5])]),
+        ts::merge_attention(&[&heads], &[&x(&[1, 4, 6])]),
+        conv(&image, &filter, None).groups(0),
+        conv(&image, &x(&[4, 1, 3, 3]), None).groups(3),
+        conv(&image, &filter, None).dilation(&[4]),
+        ts::conv_transpose(&image, &filter, None),
+        ts::conv_transpose(&image, &x(&[3, 4, 3, 3]), None).padding(&[(6, 5)]),
+        ts::concat([], 0),
+        ts::concat([&image, &filter], 0),
+        ts::add(&x(&[2]), &x(&[3])),
+        ts::sum(&image).axes(&[4]),
+        ts::sum(&image).axes(&[1, -3]),
+        ts::max(&x(&[2, 0])).axes(&[1]),
+        ts::argmax(&image).axes(&[0, 1]),
+        ts::softmax(&x(&[]), -1),
+        ts::layer_norm(&image, Some(&x(&[7])), None),
+        ts::rms_norm(&image, None).eps(-1.0),
+        ts::group_norm(&image, 2, None, None),
+        ts::group_norm(&image, 0, None, None),
+        ts::rope(&heads, &x(&[5, 5]), &x(&[5, 5])),
+        ts::rope(&heads, &x(&[6, 4]), &x(&[6, 4])),
+        ts::upsample(&image, &[0.5]),
+        ts::upsample(&image, &[f64::NAN]),
+        ts::max_pool(&image, &[9]),
+        ts::avg_pool(&image, &[2]).padding(&[(2, 0)]),
+        random::integers(3, 3, &[2], 0),
         check(&image).min(1).max(0),
         check(&image).min(f64::NAN),
         check(&image).out(&full(&[4], 0, DType::U64).on(target.device).run()?),
@@ -193,6 +232,16 @@ fn dtypes(target: &Target) -> Verdict {
         full(&[2], -1, DType::U8),
         full(&[2], 1e30, DType::I64),
         random::normal(&[2], 0).dtype(DType::I32),
+        random::integers(0, 257, &[2], 0).dtype(DType::U8),
+        ts::arange(257, DType::U8),
+        ts::add(&bytes, 256),
+        ts::add(&bytes, 0.5),
+        ts::divide(&bytes, &bytes),
+        ts::r#where(&bytes, &bytes, &bytes),
+        ts::softmax(&bytes, 0),
+        ts::sum(&shorts),
+        ts::argmax(&bytes).dtype(DType::I32),
+        ts::take(&bytes, &x(DType::F32), 0),
     );
     refusal(DType::opaque(1, 3), ErrorKind::DType)?;
     refusal("float24".parse::<DType>(), ErrorKind::DType)?;
@@ -212,6 +261,10 @@ fn sizes_that_overflow(target: &Target) -> Verdict {
         pad(&x(&[2]), &[(u64::MAX, 1)]),
         pad(&x(&[2]), &[(1 << 63, 1 << 63)]),
         pad(&x(&[2, 2]), &[(1 << 32, 0)]),
+        ts::add(&x(&[1 << 32, 1]), &x(&[1 << 32])),
+        ts::concat([&x(&[1 << 60]); 17], 0),
+        ts::upsample(&x(&[1, 1, 1 << 50]), &[1e6]),
+        ts::conv_transpose(&x(&[1, 1, 4]), &x(&[1, 1, 2]), None).stride(&[1 << 62]),
         matmul(&x(&[1 << 32, 1]), &x(&[1, 1 << 32])),
         linear(&x(&[1 << 31, 1]), &x(&[1 << 31, 1]), None),
         conv(&x(&[1, 1, 4]), &x(&[1, 1, 2]), None).padding(&[(u64::MAX, 2)]),
@@ -263,6 +316,40 @@ fn overlaps(target: &Target) -> Verdict {
     copy(&x).out(&x).run()?;
     let whole = copy(&x).dtype(DType::I32).out(&x.reinterpret(DType::I32)?).run()?;
     require_eq!(whole.to_vec::<i32>()?, [1, 1, 3, 3, 5, 5, 7, 7]);
+    ts::multiply(&whole, &whole).out(&whole).run()?;
+    require_eq!(whole.to_vec::<i32>()?, [1, 1, 9, 9, 25, 25, 49, 49]);
+    Ok(())
+}
+
+fn indices_out_of_range(target: &Target) -> Verdict {
+    let x = Tensor::from_slice(&[1u8, 2, 3], &[3])?.to_device(target.device)?;
+    for bad in [3, -4, 1 << 32, i64::MIN] {
+        let indices = Tensor::from_slice(&[0, -3, bad], &[3])?.to_device(target.device)?;
+        let (out, zeros) = (copy(&x).run()?, full(&[3], 0, DType::U8).on(target.device).run()?);
+        for outcome in [
+            ts::take(&zeros, &indices, 0).out(&out).run(),
+            ts::scatter(&zeros, &indices, &zeros, 0).out(&out).run(),
+        ] {
+            let message = refusal(outcome, ErrorKind::BadIndex)?.to_string();
+            require!(message.contains(&format!("index {bad}, at [2]")), "the index is not named: {message}");
+            require_eq!(out.to_bytes()?, [1, 2, 3]);
+        }
+    }
+    Ok(())
+}
+
+/// The ops are the functions that the crate's root takes from its module `ops`.
+fn every_op_has_a_row(_: &Target) -> Verdict {
+    let exports = include_str!("../../src/lib.rs").split("pub use ").filter(|path| path.contains("ops::"));
+    let lists = exports.filter_map(|path| path.split(';').next()?.rsplit("::").next());
+    let names =
+        lists.flat_map(|list| list.split(['{', '}', ',']).map(|name| name.trim().trim_start_matches("r#")));
+    let ops: Vec<&str> = names.filter(|name| name.starts_with(char::is_lowercase)).collect();
+    require!(ops.contains(&"matmul") && ops.contains(&"uniform"), "the ops were not found: {ops:?}");
+    // It gives views, and runs no kernel.
+    for op in ops.into_iter().filter(|&op| op != "split") {
+        require!(rows().iter().any(|row| row.name == op), "{op} has no row in the table");
+    }
     Ok(())
 }
 

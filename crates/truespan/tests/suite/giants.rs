@@ -3,11 +3,11 @@
 //! Their contents follow a hash of the 64-bit index: a constant, or a period that divides 2^32,
 //! would hide a wrap.
 
-use truespan::{DType, Device, ErrorKind, Limits, PadMode, Tensor, f16};
+use truespan::{DType, Device, ErrorKind, Limits, PadMode, Tensor, bf16, f16};
 use truespan_oracle::{self as oracle, Format, Value};
 
 use crate::harness::{Array, Data, Module, Stage, Stop, Subject, Target, Verdict, hash, refusal, upload};
-use crate::table::{Giant, Options, Row, rows};
+use crate::table::{Case, Options, Row, rows};
 use crate::{require, require_eq, tests};
 
 /// One past what 32 bits count, and then a ragged tail.
@@ -16,8 +16,16 @@ const MOST_SCRATCH: u64 = 256_000_000;
 
 pub fn giants(module: &mut Module<'_>) {
     for row in rows() {
+        if let Some(case) =
+            row.batches.first().filter(|case| row.giants.is_empty() && case.items[0].axis == 0)
+        {
+            let dtype = if row.dtypes.contains(&DType::F16) { DType::F16 } else { row.dtypes[0] };
+            let name = format!("{}_{dtype}_past_2e31_broadcast", row.name);
+            module.test(name, move |target| of_items(target, row, (case, dtype, 31), true));
+        }
         for (index, giant) in row.giants.iter().enumerate() {
             let name = format!("{}_{}_{}_past_2e{}", row.name, giant.name, giant.dtype, giant.bits);
+            let giant = (&giant.case, giant.dtype, giant.bits);
             module.test(&name, move |target| of_items(target, row, giant, false));
             if index == 0 {
                 module
@@ -26,6 +34,7 @@ pub fn giants(module: &mut Module<'_>) {
         }
     }
     tests!(module; founding_pad, one_value_everywhere, long_row_padded, transpose, normal, check, long_sum);
+    tests!(module; running_sum, longest_softmax, last_peak, additive_mask);
     tests!(module; transposed_matvec, attention_scratch, conv_scratch);
     if !module.target.is_host() {
         tests!(module; transfer_of_4_gib);
@@ -43,13 +52,18 @@ fn bytes_from(first: u64, bytes: &mut [u8]) {
 
 /// Each item is one of the case's, chosen by its index, and must give that item's bits. The
 /// case's own results are held against the oracle.
-fn of_items(target: &Target, row: &Row, giant: &Giant, broadcast: bool) -> Verdict {
-    let (subject, items) = (Subject::new(target, row, &giant.case, giant.dtype), giant.case.items[0]);
+fn of_items(
+    target: &Target,
+    row: &Row,
+    (case, dtype, bits): (&Case, DType, u32),
+    broadcast: bool,
+) -> Verdict {
+    let (subject, items) = (Subject::new(target, row, case, dtype), case.items[0]);
     let results = subject.verify(&subject.plain())?.result;
     let kinds = results.shape[items.axis];
     let repeated = || items.inputs.iter().map(|&input| &subject.inputs[input]);
     let largest = repeated().chain([&results]).map(|array| array.count() / kinds).max().unwrap_or(1);
-    let count = (1 << giant.bits) / largest + 3;
+    let count = (1 << bits) / largest + 3;
     let stored = repeated().filter(|_| !broadcast).chain([&results]);
     let stage = Stage::new(target, stored.map(|array| array.bytes.len() as u64 / kinds * count).sum())?;
 
@@ -75,7 +89,7 @@ fn of_items(target: &Target, row: &Row, giant: &Giant, broadcast: bool) -> Verdi
     }
     let out = stage.poisoned(&shape_of(&results), results.dtype)?;
     let options = Options { out: Some(&out), ..Options::new(target.device, Limits::NONE) };
-    let call = giant.case.op.call(&views, giant.dtype, options);
+    let call = case.op.call(&views, dtype, options);
     let plan = call.explain()?;
     require!(plan.scratch_bytes < MOST_SCRATCH, "too much scratch: {plan}");
     call.run()?;
@@ -106,7 +120,71 @@ fn one_value_everywhere(target: &Target) -> Verdict {
     stage.compare(&out, LONG, |_, bytes| bytes.fill(7))?;
     let two = Tensor::from_slice(&[2i32], &[1])?.to_device(target.device)?.broadcast_to(&[LONG])?;
     truespan::copy(&two).dtype(DType::U8).on(target.device).out(&out).run()?;
+    stage.compare(&out, LONG, |_, bytes| bytes.fill(2))?;
+    truespan::full(&[LONG], 0, DType::U8).on(target.device).out(&out).run()?;
+    let one = Tensor::from_slice(&[1u8], &[1])?.to_device(target.device)?.broadcast_to(&[LONG])?;
+    truespan::add(&one, 1).on(target.device).out(&out).run()?;
     stage.compare(&out, LONG, |_, bytes| bytes.fill(2))
+}
+
+/// Zeros, but for a one at each of `places`.
+fn marked(target: &Target, stage: &Stage, length: u64, places: &[u64]) -> Verdict<Tensor> {
+    let x = truespan::full(&[length], 0, DType::U8)
+        .on(target.device)
+        .out(&stage.tensor(&[length], DType::U8)?)
+        .run()?;
+    places.iter().try_for_each(|&at| upload(&[1], &x.narrow(0, at, 1)?))?;
+    Ok(x)
+}
+
+fn running_sum(target: &Target) -> Verdict {
+    let last = 1 << 32;
+    let stage = Stage::new(target, 2 * (last + 1))?;
+    let (x, out) = (marked(target, &stage, last + 1, &[1, last])?, stage.poisoned(&[last + 1], DType::U8)?);
+    truespan::cumsum(&x).dtype(DType::U8).on(target.device).out(&out).run()?;
+    stage.compare(&out, last + 1, |first, bytes| {
+        (first..).zip(bytes).for_each(|(index, byte)| *byte = u8::from(index > 0) + u8::from(index == last));
+    })
+}
+
+fn last_peak(target: &Target) -> Verdict {
+    let stage = Stage::new(target, LONG)?;
+    let x = marked(target, &stage, LONG, &[LONG - 9, LONG - 2])?;
+    require_eq!(truespan::argmax(&x).on(target.device).run()?.to_vec::<i64>()?, [LONG as i64 - 9]);
+    let ones = x.narrow(0, LONG - 2, 1)?.broadcast_to(&[LONG])?;
+    require_eq!(truespan::sum(&ones).on(target.device).run()?.to_vec::<i64>()?, [LONG as i64]);
+    Ok(())
+}
+
+fn longest_softmax(target: &Target) -> Verdict {
+    let length = (1 << 31) - 1;
+    let stage = Stage::new(target, 4 * length + 512)?;
+    let x = stage.tensor(&[length], DType::BF16)?;
+    truespan::full(&[length], 0, DType::BF16).on(target.device).out(&x).run()?;
+    let out =
+        truespan::softmax(&x, 0).on(target.device).out(&stage.poisoned(&[length], DType::BF16)?).run()?;
+    stage.compare(&out, length, |_, bytes| {
+        bytes.as_chunks_mut().0.fill(bf16::from_f64(0.5f64.powi(31)).to_le_bytes())
+    })
+}
+
+/// The mask has over 2^32 elements, and opens one key to each query. Only the rows at its ends are set.
+fn additive_mask(target: &Target) -> Verdict {
+    let length = 65_600;
+    let stage = Stage::new(target, 2 * length * length)?;
+    let mask = stage.tensor(&[length, length], DType::F16)?;
+    let (key_of, rows) = (|query: u64| hash(1, query) % length, (0..64).chain(length - 200..length));
+    for query in rows.clone() {
+        let row = Array::from_values(&[length], DType::F16, |key| {
+            if key == key_of(query) { 0.0 } else { f64::NEG_INFINITY }
+        });
+        upload(&row.bytes, &mask.narrow(0, query, 1)?)?;
+    }
+    let values = Array::random(&[1, 1, length, 8], DType::F16, Data::Tame, 1);
+    let v = values.on(target.device)?;
+    let out = truespan::attention(&v, &v, &v).mask(&mask).on(target.device).run()?;
+    let out = Array::new(out.shape(), DType::F16, out.to_bytes()?);
+    out.take(2, rows.clone()).require_bits_of(&values.take(2, rows.map(key_of)), "the open key's value")
 }
 
 /// The mirror image of a row past 2^31 takes the output past 2^32.
@@ -253,7 +331,7 @@ fn conv_scratch(target: &Target) -> Verdict {
         Format::F16
             .decode(bits(at.iter().zip(shape).fold(0, |index, (at, extent)| index * extent + at)).into())
     });
-    let conv = oracle::Conv { stride: vec![1; 3], before: vec![0; 3], channels_last: false };
+    let conv = oracle::Conv::strided(&[1; 3], false);
     for position in (0..500).map(|at| hash(0, at) % out.count()).chain([0, out.count() - 1]) {
         let at = oracle::coordinates(&out.shape, position);
         let (expected, seen) = (conv.element(&input, &weights, None, Format::F16, &at), out.value(position));

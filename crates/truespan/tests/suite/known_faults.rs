@@ -1,9 +1,9 @@
 //! Small inputs for the kinds of fault that other libraries have had, each with its right value.
 
-use truespan::{Causal, DType, ErrorKind, Index, PadMode, Scalar, Tensor, f16};
+use truespan::{Causal, DType, ErrorKind, Index, PadMode, Scalar, Sections, Tensor, f16};
 use truespan_oracle::{Value, coordinates};
 
-use crate::harness::{Array, Module, Subject, Target, Verdict, refusal, retyped, upload};
+use crate::harness::{Array, Data, Module, Subject, Target, Verdict, refusal, retyped, upload};
 use crate::table::rows;
 use crate::{require, require_eq, tests};
 
@@ -13,7 +13,13 @@ pub fn known_faults(module: &mut Module<'_>) {
         write_at_stride_2e31,
         columns_of_a_huge_parent,
         reflect_pad_with_batch_stride_2e30,
+        mask_with_row_stride_2e25,
+        take_of_row_32768,
         sums_of_ones_do_not_stall,
+        means_of_ones_do_not_stall,
+        softmax_sums_to_one,
+        integers_are_even_over_any_range,
+        rows_do_not_depend_on_the_batch,
         attention_weights_sum_to_one,
         row_with_no_open_key,
         random_counter_has_64_bits,
@@ -60,16 +66,48 @@ fn write_at_stride_2e31(target: &Target) -> Verdict {
 /// The count fits 20 bits, and the span needs 32.
 fn columns_of_a_huge_parent(target: &Target) -> Verdict {
     let (_reserved, parent) = target.huge_parent(32_769 * 65_536)?;
-    let columns = parent.reshape(&[32_769, 65_536])?.narrow(1, 0, 16)?;
+    let columns = truespan::split(&parent.reshape(&[32_769, 65_536])?, Sections::At(&[16]), 1)?.remove(0);
     let values = Array::from_bits(columns.shape(), DType::U8, |at| at / 16 % 251);
     truespan::copy(&values.on(target.device)?).on(target.device).out(&columns).run()?;
     require_eq!(parent.narrow(0, 1 << 31, 16)?.to_bytes()?, [(32_768 % 251) as u8; 16]);
-    let call = truespan::copy(&columns).dtype(DType::I32).on(target.device);
+    let call = truespan::add(&columns, 1).on(target.device);
     let plan = call.explain()?;
     let is_seen = if target.is_wgpu() { plan.launches > 1 } else { plan.window_bytes > 1 << 31 };
     require!(is_seen, "the plan does not see the span: {plan}");
-    let seen = Array::new(columns.shape(), DType::I32, call.run()?.to_bytes()?);
-    seen.require_bits_of(&Array::from_bits(columns.shape(), DType::I32, |at| at / 16 % 251), "the parent")
+    let seen = Array::new(columns.shape(), DType::U8, call.run()?.to_bytes()?);
+    seen.require_bits_of(&Array::from_bits(columns.shape(), DType::U8, |at| at / 16 % 251 + 1), "the parent")
+}
+
+fn mask_with_row_stride_2e25(target: &Target) -> Verdict {
+    let (_reserved, parent) = target.huge_parent((1 << 32) + 64)?;
+    let mask = retyped(&parent, 0, DType::Bool)?.as_strided(&[129, 64], &[1 << 25, 1], 0)?;
+    for row in 0..129 {
+        upload(
+            &Array::from_bits(&[64], DType::Bool, |key| (key == row % 61).into()).bytes,
+            &mask.narrow(0, row, 1)?,
+        )?;
+    }
+    for dtype in [DType::F16, DType::F32] {
+        let q = constant(target, &[1, 1, 129, 64], 0, dtype)?;
+        let v = Array::from_values(&[1, 1, 64, 64], dtype, |at| (at / 64) as f64).on(target.device)?;
+        let seen = reals(&truespan::attention(&q, &v, &v).mask(&mask).on(target.device).run()?)?;
+        require_eq!(seen, (0..129 * 64).map(|at| f64::from(at / 64 % 61)).collect::<Vec<_>>());
+    }
+    Ok(())
+}
+
+fn take_of_row_32768(target: &Target) -> Verdict {
+    let (_reserved, parent) = target.huge_parent(32_769 * 65_536)?;
+    let (x, row) =
+        (parent.reshape(&[32_769, 65_536])?, Array::random(&[1, 65_536], DType::U8, Data::Bits, 1));
+    let index = Tensor::from_slice(&[32_768i32], &[1])?.to_device(target.device)?;
+    truespan::scatter(&x, &index, &row.on(target.device)?, 0).out(&x).on(target.device).run()?;
+    require!(parent.narrow(0, 1 << 31, 65_536)?.to_bytes()? == row.bytes, "scatter wrote elsewhere");
+    require!(
+        truespan::take(&x, &index, 0).on(target.device).run()?.to_bytes()? == row.bytes,
+        "take read elsewhere"
+    );
+    Ok(())
 }
 
 fn reflect_pad_with_batch_stride_2e30(target: &Target) -> Verdict {
@@ -101,6 +139,69 @@ fn sums_of_ones_do_not_stall(target: &Target) -> Verdict {
     Ok(())
 }
 
+fn means_of_ones_do_not_stall(target: &Target) -> Verdict {
+    for (dtype, columns) in [(DType::F32, 1), (DType::F32, 3), (DType::BF16, 1)] {
+        let ones = constant(target, &[1 << 25, columns], 1, dtype)?;
+        for ones in [truespan::copy(&ones).on(target.device).run()?, ones] {
+            require_eq!(
+                reals(&truespan::mean(&ones).axes(&[0]).on(target.device).run()?)?,
+                vec![1.0; columns as usize]
+            );
+        }
+    }
+    let sums =
+        truespan::cumsum(&constant(target, &[(1 << 24) + 8192], 1, DType::F32)?).on(target.device).run()?;
+    require_eq!(reals(&sums.slice(&[Index::At(-1)])?)?, [16_785_408.0]);
+    let image = constant(target, &[1, 1, 70, 70], 1, DType::BF16)?;
+    for padding in [0, 1] {
+        let pooled = truespan::avg_pool(&image, &[64])
+            .stride(&[2])
+            .padding(&[(0, padding)])
+            .on(target.device)
+            .run()?;
+        require_eq!(reals(&pooled)?, [1.0; 16]);
+    }
+    Ok(())
+}
+
+fn softmax_sums_to_one(target: &Target) -> Verdict {
+    for dtype in [DType::F16, DType::BF16, DType::F32] {
+        let x = Array::random(&[33_654], dtype, Data::Tame, 1).on(target.device)?;
+        let total: f64 = reals(&truespan::softmax(&x, 0).on(target.device).run()?)?.iter().sum();
+        require!((total - 1.0).abs() < 1e-3, "{dtype}: it sums to {total}");
+    }
+    Ok(())
+}
+
+/// A word taken modulo one of these ranges would favour its first third twice over.
+fn integers_are_even_over_any_range(target: &Target) -> Verdict {
+    for (low, range) in [(0, 3i128), (0, 3 << 30), (i64::MIN.into(), 3 << 62)] {
+        let drawn = truespan::random::integers(low, low + range, &[90_000], 5).on(target.device).run()?;
+        let mut thirds = [0u32; 3];
+        for value in drawn.to_vec::<i64>()? {
+            thirds[((i128::from(value) - low) / (range / 3)) as usize] += 1;
+        }
+        // Five standard deviations.
+        require!(thirds.iter().all(|count| count.abs_diff(30_000) < 707), "of {range}: {thirds:?}");
+    }
+    Ok(())
+}
+
+fn rows_do_not_depend_on_the_batch(target: &Target) -> Verdict {
+    for dtype in [DType::F16, DType::F32] {
+        let [a, b] = [[257, 4096], [4096, 64]]
+            .map(|shape| Array::random(&shape, dtype, Data::Tame, 1).on(target.device));
+        let (a, b) = (a?, b?);
+        let first_row = |rows| {
+            truespan::matmul(&a.narrow(0, 0, rows)?, &b).on(target.device).run()?.narrow(0, 0, 1)?.to_bytes()
+        };
+        for rows in [2, 8, 17, 257] {
+            require!(first_row(rows)? == first_row(1)?, "{dtype}: a row differs among {rows}");
+        }
+    }
+    Ok(())
+}
+
 fn attention_weights_sum_to_one(target: &Target) -> Verdict {
     for dtype in [DType::F16, DType::BF16, DType::F32] {
         for keys in [4096, 33_654] {
@@ -122,6 +223,11 @@ fn row_with_no_open_key(target: &Target) -> Verdict {
     let (q, kv) = (q?, kv?);
     let out = truespan::attention(&q, &kv, &kv).causal(Causal::BottomRight).on(target.device).run()?;
     require_eq!(reals(&out)?, [[0.0; 64], [0.0; 64], [5.0; 64]].concat());
+    let mask = Array::new(&[3, 1], DType::Bool, vec![1, 0, 1]).on(target.device)?;
+    let (out, lse) =
+        truespan::attention(&q, &kv, &kv).mask(&mask).scale(0.0).return_lse().on(target.device).run_all()?;
+    require_eq!(reals(&out)?, [[5.0; 64], [0.0; 64], [5.0; 64]].concat());
+    require_eq!(lse.as_ref().map(reals).transpose()?, Some(vec![0.0, f64::NEG_INFINITY, 0.0]));
     Ok(())
 }
 
@@ -133,6 +239,14 @@ fn random_counter_has_64_bits(target: &Target) -> Verdict {
     for (at, values) in runs.iter().enumerate() {
         let repeats = runs[..at].iter().any(|earlier| earlier.iter().zip(values).any(|(a, b)| a == b));
         require!(!repeats, "run {at} repeats a value of an earlier one");
+    }
+    for draw in
+        [truespan::random::uniform, |shape: &[u64], seed| truespan::random::integers(0, 1 << 40, shape, seed)]
+    {
+        let [a, b, c] = [0, 1 << 32, 1 << 34]
+            .map(|offset| draw(&[1024], 1).offset(offset).on(target.device).run()?.to_bytes());
+        let (a, b, c) = (a?, b?, c?);
+        require!(a != b && b != c && a != c, "two runs are alike");
     }
     Ok(())
 }
@@ -178,7 +292,10 @@ fn check_counts_a_huge_broadcast(target: &Target) -> Verdict {
 
 /// A kernel that fills a ragged tile with zeros must not multiply them by its data.
 fn infinity_stays_in_its_own_sums(target: &Target) -> Verdict {
-    for row in rows().iter().filter(|row| ["matmul", "linear", "conv", "patch_embed"].contains(&row.name)) {
+    for row in rows().iter().filter(|row| {
+        ["matmul", "linear", "conv", "patch_embed", "conv_grouped", "conv_depthwise", "conv_transpose"]
+            .contains(&row.name)
+    }) {
         for (&dtype, case) in row
             .dtypes
             .iter()
@@ -212,6 +329,13 @@ fn founding_sizes_fit_the_scratch(target: &Target) -> Verdict {
         truespan::attention(&long, &long, &long).on(target.device).explain()?,
         truespan::conv(&patches, &embedding, None).stride(&[2, 14, 14]).on(target.device).explain()?,
         truespan::conv(&video, &filters, None).padding(&[(1, 1)]).on(target.device).explain()?,
+        truespan::conv(&video, &filters, None)
+            .padding(&[(1, 1)])
+            .padding_mode(PadMode::Edge)
+            .on(target.device)
+            .explain()?,
+        truespan::group_norm(&video, 32, None, None).on(target.device).explain()?,
+        truespan::cumsum(&a).on(target.device).explain()?,
     ] {
         require!(plan.scratch_bytes < 256_000_000, "too much scratch: {plan}");
     }

@@ -161,8 +161,10 @@ fn segmented(target: &Target, row: &Row, dtype: DType) -> Verdict {
 fn least_window(target: &Target, row: &Row, dtype: DType) -> Verdict {
     let cases = row.small.iter().chain(&row.edges).chain(&row.batches);
     for case in cases.filter(|case| !row.is_refused(target.device, [dtype, case.op.dtype(dtype)])) {
-        let placeholder = |shape: &Vec<u64>| Tensor::placeholder(shape, dtype, target.device);
-        let inputs = case.shapes.iter().map(placeholder).collect::<Result<Vec<_>>>()?;
+        let placeholder =
+            |(shape, (dtype, _)): (&Vec<u64>, _)| Tensor::placeholder(shape, dtype, target.device);
+        let inputs =
+            case.shapes.iter().zip(row.inputs(case, dtype)).map(placeholder).collect::<Result<Vec<_>>>()?;
         let call = case.op.call(&inputs, dtype, Options::new(target.device, Limits::NONE.window(0)));
         let refused = refusal(call.explain(), ErrorKind::Limits)?;
         require!(bytes_asked(&refused)? <= row.least_window, "over {} bytes: {refused}", row.least_window);

@@ -13,6 +13,8 @@
 //! linear, patch-embed and attention, in the dtypes that the adapter has cooperative matrices for.
 //! wgpu computes on no f64, so in place of those tests, [`wgpu`] sees that each is refused.
 //!
+//! A software adapter runs four of the giants; `--include-ignored` adds the others, which take hours.
+//!
 //! A new op needs one row in [`table`].
 
 mod bad_input;

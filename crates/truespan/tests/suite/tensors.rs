@@ -100,7 +100,7 @@ fn a_view_travels_as_its_own_elements(target: &Target) -> Verdict {
 
 /// Host arrays go to the device and the result comes back, into a view or into a new array.
 fn of_host_arrays(target: &Target, row: &Row) -> Verdict {
-    let (host, case, dtype) = (Device::cpu()?, &row.small[0], DType::F32);
+    let (host, case, dtype) = (Device::cpu()?, &row.small[0], row.usual_dtype());
     let subject = Subject::new(target, row, case, dtype);
     let resident = subject.verify(&subject.plain())?.result;
     let placed =

@@ -39,11 +39,10 @@ impl Boundary {
 }
 
 fn in_huge_parent(target: &Target, row: &Row, dtype: DType) -> Verdict {
-    let size = row.small.iter().map(|case| case.op.dtype(dtype).size()).filter(|_| row.takes_out);
-    let (_reserved, parent) =
-        target.huge_parent(((1 << 32) + SPARE_ELEMENTS) * size.fold(dtype.size(), u64::max))?;
     let subjects: Vec<Subject<'_>> =
         row.small.iter().map(|case| Subject::new(target, row, case, dtype)).collect();
+    let size = subjects.iter().flat_map(Subject::operands).map(|operand| operand.1.size()).fold(1, u64::max);
+    let (_reserved, parent) = target.huge_parent(((1 << 32) + SPARE_ELEMENTS) * size)?;
     let sites: Vec<Site<'_>> = subjects.iter().flat_map(Site::all).collect();
     let mut in_place = false;
     for (at, site) in sites.iter().enumerate() {

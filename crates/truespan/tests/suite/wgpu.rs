@@ -179,7 +179,7 @@ fn a_failed_allocation_is_an_error(target: &Target) -> Verdict {
 }
 
 fn a_software_adapter_is_not_the_default(target: &Target) -> Verdict {
-    let is_best = Device::cuda(0).is_err() && !testing::wgpu_facts()?.is_software;
+    let is_best = Device::cuda(0).is_err() && !target.is_software;
     require_eq!(Device::best()? == target.device, is_best);
     Ok(())
 }

@@ -2,10 +2,12 @@
 
 use std::f64::consts::LOG2_E;
 
+use truespan_core::formula::script::Script;
+use truespan_core::formula::{Domain, Function};
 use truespan_core::plan::{Launch, Matrices};
 use truespan_core::problem::Problem;
-use truespan_core::problem::attention::{DEPTH, K, KEYS, OUT, Q, QUERIES, Scores, V, VALUE_DEPTH};
-use truespan_core::{KernelSpec, Result, Tiling};
+use truespan_core::problem::attention::{DEPTH, K, KEYS, MASK, OUT, Q, QUERIES, Scores, V, VALUE_DEPTH};
+use truespan_core::{DType, KernelSpec, Result, Tiling};
 
 use super::gemm::{STEP, TILE};
 use super::product::WORD;
@@ -39,22 +41,42 @@ pub(super) fn spec(
     }
 }
 
-pub(super) fn params(launch: &Launch, slots: &Slots<'_>, scores: Scores) -> Result<Params> {
-    let matrices =
-        [OUT, Q, K, V].map(|operand| Matrices::of_attention(launch, operand, slots.first(operand)));
+/// Sets what `heads.wgsl` needs.
+pub(super) fn with_scores(shader: Shader, scores: Scores) -> Shader {
+    let tanh = is_adjusted(scores).then_some(Script::Function(Function::Tanh, Domain::Single));
+    shader.computing(Domain::Single, tanh).with("ADJUSTS", is_adjusted(scores))
+}
+
+pub(super) fn is_adjusted(scores: Scores) -> bool {
+    scores.softcap.is_some() || scores.mask.is_some()
+}
+
+/// The dispatch of either shader.
+pub(super) fn dispatch(
+    shader: &Shader,
+    launch: &Launch,
+    slots: &Slots<'_>,
+    scores: Scores,
+) -> Result<Dispatch> {
+    let second_out = scores.gives_lse.then_some(launch.windows.len() - 1);
+    let of = |operand: usize| Matrices::of_attention(launch, operand, slots.first(operand));
     let mut params = Params::default();
-    params.numbers(matrices[OUT].batch())?.numbers(launch.piece.extents[QUERIES..].iter().copied())?;
-    params.numbers([scores.diagonal_in(&launch.piece)])?.bits([((scores.scale * LOG2_E) as f32).to_bits()]);
+    params.numbers(of(OUT).batch())?.numbers(launch.piece.extents[QUERIES..].iter().copied())?;
+    let scale = if is_adjusted(scores) { scores.scale } else { scores.scale * LOG2_E };
+    params.numbers(scores.band_in(&launch.piece))?;
+    params.bits([scale, scores.softcap.unwrap_or(0.0)].map(|factor| (factor as f32).to_bits()));
+    params.numbers([scores.mask.map_or(0, DType::size), scores.gives_lse.into()])?;
     params.bits([launch.resumes.into(), launch.finishes.into(), (launch.piece.start[KEYS] / TILE) as u32]);
-    for matrices in &matrices {
-        params.matrices(matrices, launch.windows[OUT].dtype().size())?;
+    for operand in [OUT, Q, K, V].map(Some).into_iter().chain([scores.mask.map(|_| MASK), second_out]) {
+        let size = operand.map_or(1, |operand| launch.windows[operand].dtype().size());
+        params.matrices(&operand.map(of).unwrap_or_default(), size)?;
     }
     let carry = launch
         .carry
         .as_ref()
         .map(|carry| Matrices::new(slots.carry_first(), carry.carried_dims(WORD).chain([(1, 0)])));
     params.matrices(&carry.unwrap_or_default(), WORD)?;
-    Ok(params)
+    Ok(Dispatch { second_out, ..Dispatch::new(shader.clone(), launch.groups, params) })
 }
 
 pub(super) struct Attention {
@@ -69,7 +91,11 @@ impl Attention {
         let carry_words =
             problem.axes[VALUE_DEPTH].extent.div_ceil(SLICE).saturating_mul(1 + levels * (1 + SLICE));
         let shader = Shader::new("attention.wgsl", THREADS).with("T", problem.dtype()).with("LEVELS", levels);
-        Self { scores, shader, spec: spec("streaming attention", problem, TILE, TILE, carry_words) }
+        Self {
+            scores,
+            shader: with_scores(shader, scores),
+            spec: spec("streaming attention", problem, TILE, TILE, carry_words),
+        }
     }
 }
 
@@ -79,6 +105,6 @@ impl Recipe for Attention {
     }
 
     fn dispatches(&self, launch: &Launch, slots: &Slots<'_>, submit: &mut Submit<'_>) -> Result<()> {
-        submit(Dispatch::new(self.shader.clone(), launch.groups, params(launch, slots, self.scores)?))
+        submit(dispatch(&self.shader, launch, slots, self.scores)?)
     }
 }

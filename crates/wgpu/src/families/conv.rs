@@ -6,6 +6,7 @@ use truespan_core::problem::conv::{self, BATCH, IN_CHANNELS, OUT, OUT_CHANNELS, 
 use truespan_core::problem::matmul::LONGEST_F32_SUM;
 use truespan_core::{KernelSpec, PerAxis, Result, Tiling, ensure};
 
+use super::edges::{edge, push_sampling};
 use super::gemm::{CHUNK, STEP, TILE};
 use super::product::{WORD, push_ends};
 use super::{MOST_TURNS, Recipe, Submit, THREADS};
@@ -32,7 +33,9 @@ impl<'a> Conv<'a> {
         let channel_block = (most_terms / taps).min(32);
         let channels = Tiling::chunks(channel_block).at_most(most_terms / taps.max(STEP));
         // Tiles of rows run on across the ends of lines, so there are never more than the planner counts.
-        let positions = [1, 1, 1, TILE, TILE].map(Tiling::tiles).into_iter();
+        let tiles = [1, 1, 1, TILE, TILE].into_iter().enumerate();
+        let positions =
+            tiles.map(|(axis, tile)| Tiling::tiles(tile).at_most(conv::narrow_extent(problem, axis)));
         let axes = positions.chain([channels]).chain([Tiling::UNCUT; 3]);
         Ok(Self {
             problem,
@@ -57,14 +60,13 @@ impl Recipe for Conv<'_> {
     }
 
     fn dispatches(&self, launch: &Launch, slots: &Slots<'_>, submit: &mut Submit<'_>) -> Result<()> {
-        let (extents, reads) = (&launch.piece.extents, conv::reads(self.problem, launch)?);
+        let extents = &launch.piece.extents;
         let positions = &extents[BATCH..OUT_CHANNELS];
         let rows: u64 = positions.iter().product();
         let mut params = Params::default();
         params.numbers(positions.iter().copied().chain(TAPS.map(|axis| extents[axis])).chain([rows]))?;
-        params.numbers(reads.map(|read| read.step))?.numbers([extents[OUT_CHANNELS]])?;
-        params.numbers(reads.map(|read| read.dilation))?.numbers([extents[IN_CHANNELS]])?;
-        params.numbers(reads.map(|read| read.shift))?.align().numbers(reads.map(|read| read.length))?;
+        push_sampling(&mut params, self.problem, launch)?;
+        params.numbers([extents[OUT_CHANNELS], extents[IN_CHANNELS]])?.align();
         push_ends(&mut params, launch, slots)?;
         for operand in [OUT, X, W] {
             let window = &launch.windows[operand];
@@ -76,7 +78,10 @@ impl Recipe for Conv<'_> {
             slots.carry_first() / WORD,
             launch.carry.iter().flat_map(|carry| carry.carried_dims(WORD)),
         )?;
-        let shader = Shader::new("conv.wgsl", THREADS).with("T", self.problem.dtype()).with("CHUNK", CHUNK);
+        let shader = Shader::new("conv.wgsl", THREADS)
+            .with("T", self.problem.dtype())
+            .with("CHUNK", CHUNK)
+            .with("EDGE", edge(self.problem)?);
         let groups = rows.div_ceil(TILE) * extents[OUT_CHANNELS].div_ceil(TILE);
         submit(Dispatch::new(shader.with("CHANNEL_BLOCK", self.channel_block), groups, params))
     }

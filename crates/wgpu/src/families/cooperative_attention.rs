@@ -8,7 +8,7 @@ use truespan_core::{DType, Demand, KernelSpec, Result};
 
 use super::cooperative::Units;
 use super::{Cooperative, Recipe, Subject, Submit, attention};
-use crate::dispatch::{Dispatch, Slots, VECTOR_BYTES};
+use crate::dispatch::{Slots, VECTOR_BYTES};
 use crate::shader::Shader;
 
 /// Deeper heads would not fit in registers.
@@ -45,7 +45,7 @@ impl CooperativeAttention {
         // The most queries and keys that workgroup memory holds.
         let (shader, subgroups, keys) = [(8, 32), (8, 16), (4, 16)].into_iter().find_map(shaped)?;
         let row_lanes = units.subgroup / units.side;
-        let shader = shader
+        let shader = attention::with_scores(shader, scores)
             .with("KEYS", keys)
             .with("DEPTHS", depths[0] / units.side)
             .with("VALUE_DEPTHS", depths[1] / units.side)
@@ -77,11 +77,7 @@ impl Recipe for CooperativeAttention {
     }
 
     fn dispatches(&self, launch: &Launch, slots: &Slots<'_>, submit: &mut Submit<'_>) -> Result<()> {
-        submit(Dispatch::new(
-            self.shader.clone(),
-            launch.groups,
-            attention::params(launch, slots, self.scores)?,
-        ))
+        submit(attention::dispatch(&self.shader, launch, slots, self.scores)?)
     }
 }
 
@@ -91,7 +87,11 @@ impl Cooperative for CooperativeAttention {
     }
 
     fn subject(&self) -> (DType, Subject) {
-        (self.dtype, Subject::Attention { depth: self.depths[0], value_depth: self.depths[1] })
+        let [depth, value_depth] = self.depths;
+        (
+            self.dtype,
+            Subject::Attention { depth, value_depth, is_adjusted: attention::is_adjusted(self.scores) },
+        )
     }
 
     fn for_trial(&self, problem: &Problem) -> Box<dyn Recipe> {

@@ -50,12 +50,12 @@ impl Kernel for Collector<'_> {
 
 fn variants(recipe_for: impl Fn(&Problem) -> Option<Box<dyn Recipe + '_>>) -> Variants {
     let (variants, storage) = (Mutex::default(), Storage::from_block(adopt(1 << 40, 1 << 60, ())));
-    let bindings = Bindings { operands: &[&storage; 4], scratch: &storage };
+    let bindings = Bindings { operands: &[&storage; 6], scratch: &storage };
     let limits = Limits { window: 1 << 30, grid: 65_535, scratch: 1 << 27, ..Limits::NONE };
     for problem in &samples::all().unwrap() {
         let Some(recipe) = recipe_for(problem) else { continue };
         let kernel = Collector { recipe, variants: &variants };
-        let request = Request { problem, kernel: &kernel, placements: &[Placement::UNBOUNDED; 4], limits };
+        let request = Request { problem, kernel: &kernel, placements: &[Placement::UNBOUNDED; 6], limits };
         for launch in Plan::new(request).take(2).map(Result::unwrap) {
             check(&request, &launch).unwrap();
             kernel.launch(&launch, &bindings, &Context::default()).unwrap();

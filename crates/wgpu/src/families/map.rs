@@ -1,15 +1,18 @@
 //! `map.wgsl`: copy, cast, pad, fill and random values.
 
 use truespan_core::plan::{Launch, WindowDim};
+use truespan_core::problem::Problem;
 use truespan_core::problem::map::MapOp;
-use truespan_core::problem::{Dim, Halo, PadMode, Problem};
-use truespan_core::{KernelSpec, Layout, PerAxis, Result, Tiling, error};
+use truespan_core::{KernelSpec, Layout, PerAxis, Result, Tiling};
 
+use super::edges::{edge, narrowed};
 use super::{Recipe, Submit, THREADS};
 use crate::dispatch::{Dispatch, Params, Slots, VECTOR_BYTES};
 use crate::shader::{Shader, Value};
 
-const VECTORS_PER_THREAD: u64 = 4;
+/// A thread reads and writes this many vectors at a time, this many times.
+const ROUND: u64 = 4;
+const ROUNDS: u64 = 3;
 
 pub(super) struct Map<'a> {
     problem: &'a Problem,
@@ -27,23 +30,13 @@ impl<'a> Map<'a> {
             op,
             vector,
             spec: KernelSpec {
-                tiles_per_group: THREADS * VECTORS_PER_THREAD,
+                tiles_per_group: THREADS * ROUND * ROUNDS,
                 ..KernelSpec::new(op.name(), axes)
             },
         }
     }
 
     fn shader(&self, spans_rows: bool, short_rows: bool) -> Result<Shader> {
-        let halo = self.problem.operands.iter().flat_map(|operand| &operand.dims).find_map(Dim::halo);
-        let edge = match halo.map(|halo| halo.mode) {
-            None => "NO_EDGE",
-            Some(PadMode::Constant) => "CONSTANT_EDGE",
-            Some(PadMode::Edge) => "NEAREST_EDGE",
-            Some(PadMode::Reflect) => "REFLECTED_EDGE",
-            Some(PadMode::Symmetric) => "SYMMETRIC_EDGE",
-            Some(PadMode::Wrap) => "WRAPPED_EDGE",
-            Some(mode) => return Err(error!(Device, "there is no shader for {mode:?} padding")),
-        };
         let to = self.problem.dtype();
         let from = self.problem.operands.get(1).map_or(to, |input| input.dtype);
         let (source, computes) = match self.op {
@@ -56,10 +49,11 @@ impl<'a> Map<'a> {
             .with("IN", from)
             .with("OUT", to)
             .with("SOURCE", Value::Name(source))
-            .with("EDGE", Value::Name(edge))
+            .with("EDGE", edge(self.problem)?)
             .with("RANK", self.problem.axes.len() as u64)
             .with("VECTOR", self.vector)
-            .with("VECTORS_PER_THREAD", VECTORS_PER_THREAD)
+            .with("ROUND", ROUND)
+            .with("ROUNDS", ROUNDS)
             .with("SPANS_ROWS", spans_rows)
             .with("SHORT_ROWS", short_rows))
     }
@@ -77,25 +71,6 @@ impl<'a> Map<'a> {
             }
         }
     }
-}
-
-/// The shift and the length that make a padded dim's window stand for the whole dim, in 31 bits. A piece
-/// turns or wraps only at its window's ends, so the same mode applied to the window reads the same.
-fn within_window(halo: &Halo, extent: u64, start: u64, held: WindowDim) -> (i64, u64) {
-    const FAR: i64 = 1 << 30;
-    let position = halo.unbounded(start, 0);
-    if matches!(halo.mode, PadMode::Constant | PadMode::Edge) {
-        return (position.saturating_sub(held.start.cast_signed()).clamp(-FAR, FAR), held.extent);
-    }
-    if held.stride == 0 {
-        return (0, 1);
-    }
-    let source = |position| halo.source(position, extent).map(|source| source.wrapping_sub(held.start));
-    let (first, length) = (source(position).unwrap_or(0).cast_signed(), held.extent.cast_signed());
-    let runs_forwards =
-        halo.mode == PadMode::Wrap || halo.source(first + 1, held.extent) == source(position + 1);
-    let mirrored = 2 * length - first - if halo.mode == PadMode::Reflect { 2 } else { 1 };
-    (if runs_forwards { first } else { mirrored }, held.extent)
 }
 
 impl Recipe for Map<'_> {
@@ -126,8 +101,12 @@ impl Recipe for Map<'_> {
         for (at, &extent) in extents.iter().enumerate() {
             let held = input.map_or(WindowDim { start: 0, extent: 0, stride: 0 }, |input| input.dims()[at]);
             let dim = self.problem.operands.get(1).map(|input| &input.dims[at]);
-            let padded = dim
-                .and_then(|dim| Some(within_window(dim.halo()?, dim.extent, launch.piece.start[at], held)));
+            let padded = dim.and_then(|dim| {
+                let halo = dim.halo()?;
+                let first = halo.unbounded(launch.piece.start[at], 0);
+                let shift = halo.within(first, dim.extent, launch.piece.touches(dim));
+                Some(narrowed(halo.mode, shift, held.extent, held.stride))
+            });
             let (shift, length) = padded.unwrap_or((0, held.extent));
             let in_stride =
                 if held.extent > 1 && input.is_some_and(|input| input.span() > 0) { held.stride } else { 0 };

@@ -6,17 +6,25 @@ mod conv;
 mod cooperative;
 mod cooperative_attention;
 mod cooperative_gemm;
+mod edges;
+mod elementwise;
 #[cfg(test)]
 mod every_shader;
+mod fold;
 mod gemm;
+mod index;
 mod map;
 mod matvec;
 mod product;
+mod stencil;
+mod walk;
 
 use truespan_core::plan::Launch;
+use truespan_core::problem::index::IndexOp;
 use truespan_core::problem::map::MapOp;
 use truespan_core::problem::matmul::{FEW_COLUMNS, LONGEST_F32_SUM, Shape};
 use truespan_core::problem::reduce::ReduceOp;
+use truespan_core::problem::stencil::StencilOp;
 use truespan_core::problem::{Family, Problem};
 use truespan_core::{DType, KernelSpec, Result, ensure};
 
@@ -48,7 +56,7 @@ pub(crate) trait Recipe {
 #[derive(Clone, Copy)]
 pub(crate) enum Subject {
     Matmul { across: [bool; 2] },
-    Attention { depth: u64, value_depth: u64 },
+    Attention { depth: u64, value_depth: u64, is_adjusted: bool },
 }
 
 /// A recipe with one shader, which must pass a trial before it is used.
@@ -64,9 +72,14 @@ pub(crate) trait Cooperative: Recipe {
 /// The recipe that runs on every adapter.
 pub(crate) fn plain(problem: &Problem) -> Result<Box<dyn Recipe + '_>> {
     let dtypes = || problem.operands.iter().map(|operand| operand.dtype);
-    let only_moves =
-        matches!(problem.family, Family::Map(MapOp::Copy | MapOp::Pad { .. } | MapOp::Fill { .. }))
-            && dtypes().all(|dtype| dtype == problem.dtype());
+    let only_moves = match problem.family {
+        Family::Map(MapOp::Copy | MapOp::Pad { .. } | MapOp::Fill { .. }) => {
+            dtypes().all(|dtype| dtype == problem.dtype())
+        }
+        Family::Index(op) => op != IndexOp::Scatter { adds: true },
+        Family::Stencil(op) => op == StencilOp::Nearest,
+        _ => false,
+    };
     ensure!(
         only_moves || dtypes().all(|dtype| dtype != DType::F64),
         DType,
@@ -85,6 +98,10 @@ pub(crate) fn plain(problem: &Problem) -> Result<Box<dyn Recipe + '_>> {
                 Box::new(gemm::Gemm::of_floats(problem))
             }
         }
+        Family::Elementwise(formula) => Box::new(elementwise::Elementwise::new(problem, formula)),
+        Family::Fold(folding) => Box::new(fold::Fold::new(problem, folding)),
+        Family::Index(op) => Box::new(index::Indexing::new(problem, op)),
+        Family::Stencil(op) => Box::new(stencil::Stencil::new(problem, op)?),
         Family::Conv => Box::new(conv::Conv::new(problem)?),
         Family::Attention(scores) => Box::new(attention::Attention::new(problem, scores)),
     })

@@ -28,6 +28,20 @@ pub enum Data {
     Flawed,
     /// Any bits, which must arrive as they are: the oracle reads them as unsigned integers.
     Bits,
+    /// Floats of many sizes but no subnormal f32, and any integers, with many small and special values.
+    Varied,
+    /// Floats whose mean is 1000 times their spread.
+    Offset,
+    /// Floats from -20 to 20, and now and then minus infinity.
+    Scores,
+    /// As `Tame`, but floats rarely reach their ends, and very rarely are NaN.
+    Peaked,
+    /// Nearly all true, or nearly all false.
+    Mostly(bool),
+    /// Bools that are true, and floats from -3 to 3, but for a third that close their keys.
+    Mask,
+    /// Indices into an axis of this length, from either end.
+    Indices(u64),
 }
 
 const EDGES: [f64; 16] = [
@@ -52,7 +66,31 @@ const EDGES: [f64; 16] = [
 impl Data {
     fn bits(self, format: Format, random: u64) -> u64 {
         let unit = (random as i64 >> 10) as f64 / (1u64 << 53) as f64;
+        let (real, whole) =
+            (|real: f64| format.encode(Value::Float(real)), |whole: i128| format.encode(Value::Int(whole)));
         match (self, format) {
+            (Self::Mostly(truth), _) if truth == random.is_multiple_of(61 << (format.size() / 2)) => 0,
+            (Self::Mostly(_), Format::Float { .. }) => {
+                real([f64::NAN, -1e-3, 5.0][(random >> 20) as usize % 3])
+            }
+            (Self::Mostly(_), _) => 1 << ((random >> 20) % (8 * format.size() as u64)),
+            (Self::Mask | Self::Varied, Format::Bool) => [0, 1, 0x80][(random % 3) as usize],
+            (Self::Mask, _) => real(if random.is_multiple_of(3) { f64::NEG_INFINITY } else { 3.0 * unit }),
+            (Self::Indices(length), Format::Unsigned(_)) => random % length,
+            (Self::Indices(length), _) => whole(i128::from(random % (2 * length)) - i128::from(length)),
+            (Self::Offset, _) => real(577.0 + unit),
+            (Self::Scores, _) => {
+                real(if random.is_multiple_of(97) { f64::NEG_INFINITY } else { 20.0 * unit })
+            }
+            (Self::Peaked, Format::Float { .. }) if random.is_multiple_of(50_021) => real(f64::NAN),
+            (Self::Peaked, Format::Float { .. }) => real(unit / (1.000_01 - unit.abs()).sqrt()),
+            (Self::Peaked, _) => Self::Tame.bits(format, random),
+            (Self::Varied, Format::Float { .. }) if random.is_multiple_of(4) => real(
+                [f64::NAN, f64::INFINITY, 0.0, 0.0, 1.0, 1.0, 0.5, 3e38][(random >> 2) as usize % 8]
+                    .copysign(unit),
+            ),
+            (Self::Varied, Format::Float { .. }) => real(unit * 2f64.powi(7 - (random >> 2 & 15) as i32)),
+            (Self::Varied, _) if random.is_multiple_of(2) => whole(i128::from(random >> 62) - 2),
             (_, Format::Bool) => [1, 1, 2, 0x80].get((random % 32) as usize).copied().unwrap_or(0),
             (Self::Flawed, _) if random.is_multiple_of(199) => Self::Wild.bits(format, hash(0, random)),
             (Self::Tame | Self::Flawed, Format::F16) => f16::from_f32(unit as f32).to_bits().into(),
@@ -60,7 +98,7 @@ impl Data {
             (Self::Tame | Self::Flawed, Format::F32) => (unit as f32).to_bits().into(),
             (Self::Tame | Self::Flawed, Format::F64) => unit.to_bits(),
             (Self::Flawed, _) => random & 1,
-            (Self::Tame | Self::Bits, _) => random,
+            (Self::Tame | Self::Bits | Self::Varied, _) => random,
             (Self::Wild, _) => match random % 4 {
                 0 => format.encode(Value::Float(EDGES[(random >> 2) as usize % EDGES.len()].copysign(unit))),
                 1 => format.encode(Value::Float(unit * 300.0)),

@@ -100,7 +100,9 @@ impl Module<'_> {
             Err(Stop::Skipped(reason)) => Ok(Completion::ignored_with(reason)),
             Err(Stop::Failed(cause)) => Err(cause.into()),
         };
-        self.trials.push(Trial::ignorable_test(format!("{}::{}::{name}", target.name, self.name), run));
+        let name = format!("{}::{}::{name}", target.name, self.name);
+        let is_too_slow = target.is_software && self.name == "giants" && !is_giant_for_software(&name);
+        self.trials.push(Trial::ignorable_test(name, run).with_ignored_flag(is_too_slow));
     }
 
     /// A test for each dtype of each row of the table that it `applies` to.
@@ -114,6 +116,12 @@ impl Module<'_> {
             }
         }
     }
+}
+
+/// A software adapter takes most of a minute for each of these, and up to hours for the other giants.
+fn is_giant_for_software(name: &str) -> bool {
+    let chosen = ["founding_pad", "check", "transfer_of_4_gib", "matmul_three_columns_f32_past_2e31"];
+    name.rsplit("::").next().is_some_and(|case| chosen.contains(&case))
 }
 
 type RowTest = fn(&Target, &Row, DType) -> Verdict;

@@ -7,7 +7,7 @@ use std::thread;
 use truespan::{DType, Device, Result, Scalar, Tensor, testing};
 use truespan_oracle::coordinates;
 
-use super::target::Reservation;
+use super::target::{Reservation, afford};
 use super::{Stop, Target, Verdict, format_of, retyped, upload};
 
 const STRETCH_BYTES: u64 = 4 << 20;
@@ -15,7 +15,9 @@ const ALIGNMENT: u64 = 256;
 /// Room to align a test's few tensors.
 const SPARE_BYTES: u64 = 16 * ALIGNMENT;
 /// What the largest test needs.
-const POOL_BYTES: u64 = 9_800_000_000;
+const POOL_BYTES: u64 = 17_300_000_000;
+/// What all but a few need. A smaller machine takes this much, and skips those.
+const LESSER_POOL_BYTES: u64 = 9_800_000_000;
 
 /// Memory that the tests waiting for the stage hand on, as fresh pages cost more than any of them.
 struct Pool {
@@ -24,8 +26,12 @@ struct Pool {
 }
 
 impl Pool {
+    fn bytes(target: &Target) -> u64 {
+        if target.budget >= 2 * POOL_BYTES { POOL_BYTES } else { LESSER_POOL_BYTES.min(target.budget) }
+    }
+
     fn new(target: &Target) -> Verdict<Self> {
-        let bytes = POOL_BYTES.min(target.budget);
+        let bytes = Self::bytes(target);
         let memory = target.reserve(bytes)?;
         Ok(Self { block: testing::untouched(&[bytes], DType::U8, target.device)?, _memory: memory })
     }
@@ -47,7 +53,7 @@ impl Stage {
     pub fn new(target: &Target, bytes: u64) -> Verdict<Self> {
         static POOLS: [Mutex<Weak<Pool>>; 3] = [const { Mutex::new(Weak::new()) }; 3];
         static TURN: Mutex<()> = Mutex::new(());
-        target.afford(bytes + SPARE_BYTES)?;
+        afford(bytes + SPARE_BYTES, Pool::bytes(target))?;
         let pool = {
             let mut shared =
                 POOLS[target.device.kind() as usize].lock().unwrap_or_else(PoisonError::into_inner);

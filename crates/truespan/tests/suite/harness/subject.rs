@@ -53,8 +53,9 @@ pub struct Subject<'a> {
 
 impl<'a> Subject<'a> {
     pub fn new(target: &Target, row: &'a Row, case: &'a Case, dtype: DType) -> Self {
-        let random = |(seed, shape): (u64, &Vec<u64>)| Array::random(shape, dtype, row.data, seed);
-        let inputs = (0..).zip(&case.shapes).map(random).collect();
+        let random =
+            |(at, (dtype, data)): (usize, _)| Array::random(&case.shapes[at], dtype, data, at as u64);
+        let inputs = row.inputs(case, dtype).into_iter().enumerate().map(random).collect();
         Self {
             case,
             dtype,

@@ -10,19 +10,23 @@ use crate::require;
 use crate::table::Row;
 
 /// Every set of kernels that there is. Those that this machine cannot run are named as skipped.
-const KNOWN: [&str; 9] = [
+const KNOWN: [&str; 10] = [
     "cpu-avx512bf16",
     "cpu-avx512",
     "cpu-avx2",
     "cpu-neon",
     "cpu-portable",
     "cuda",
+    "cuda-mma",
     "cuda-general",
     "wgpu",
     "wgpu-plain",
 ];
 /// The rows that wgpu has cooperative shaders for.
-const COOPERATIVE_ROWS: [&str; 4] = ["matmul", "linear", "patch_embed", "attention"];
+const COOPERATIVE_ROWS: [&str; 6] =
+    ["matmul", "linear", "patch_embed", "attention", "attention_masked", "attention_lse"];
+/// Those that CUDA has kernels on tensor cores for, apart from these.
+const TENSOR_CORE_ROWS: [&str; 4] = ["conv", "conv_grouped", "conv_transpose", "attention_packed"];
 /// The most of a huge parent that a software adapter touches: wgpu zeroes whatever a launch binds.
 const MOST_TOUCHED: u64 = 6 << 30;
 const OTHER_THREAD_COUNTS: [usize; 3] = [1, 3, 7];
@@ -39,7 +43,9 @@ pub struct Target {
     pub budget: u64,
     /// Whether those are bytes of the host's memory.
     pub in_host_memory: bool,
-    /// For `wgpu-plain`, the dtypes in which it selects other shaders than `wgpu`.
+    /// Whether it is a wgpu adapter that runs on the host's processors.
+    pub is_software: bool,
+    /// For a GPU's lesser sets of kernels, the dtypes in which they differ from its best.
     pub only_in: Option<Vec<DType>>,
 }
 
@@ -60,7 +66,11 @@ pub fn targets() -> Result<Vec<Target>> {
             leads: targets.iter().all(|earlier| earlier.device != device),
             budget: hosts_share.min(device.free_memory() / 10 * 9),
             in_host_memory,
-            only_in: wgpu.filter(|_| name == "wgpu-plain").map(|wgpu| wgpu.cooperative),
+            is_software: wgpu.as_ref().is_some_and(|wgpu| wgpu.is_software),
+            only_in: match name.as_str() {
+                "cuda-mma" | "cuda-general" => Some(vec![DType::F16, DType::BF16]),
+                _ => wgpu.filter(|_| name == "wgpu-plain").map(|wgpu| wgpu.cooperative),
+            },
             name,
             device,
         });
@@ -76,6 +86,15 @@ pub fn absent_targets(present: &[Target]) -> Vec<(&'static str, String)> {
     };
     let absent = KNOWN.into_iter().filter(|name| present.iter().all(|target| target.name != *name));
     absent.map(|name| (name, reason(name))).collect()
+}
+
+/// Skips a test that needs more memory than there is.
+pub fn afford(bytes: u64, budget: u64) -> Verdict {
+    if bytes > budget {
+        let [needed, budget] = [bytes, budget].map(|bytes| bytes as f64 / 1e9);
+        return Err(Stop::Skipped(format!("needs {needed:.1} GB, and {budget:.1} GB may be used")));
+    }
+    Ok(())
 }
 
 /// Bytes that running tests hold on the host and on the GPU.
@@ -105,23 +124,16 @@ impl Target {
 
     /// Whether it works on `dtype` in this row, and with kernels that no other target tries.
     pub fn covers(&self, row: &Row, dtype: DType) -> bool {
-        let differs = |dtypes: &Vec<DType>| dtypes.contains(&dtype) && COOPERATIVE_ROWS.contains(&row.name);
+        let has_variants =
+            COOPERATIVE_ROWS.contains(&row.name) || (!self.is_wgpu() && TENSOR_CORE_ROWS.contains(&row.name));
+        let differs = |dtypes: &Vec<DType>| dtypes.contains(&dtype) && has_variants;
         !row.is_refused(self.device, [dtype, row.small[0].op.dtype(dtype)])
             && self.only_in.as_ref().is_none_or(differs)
     }
 
-    /// Skips a test that needs more memory than there is.
-    pub fn afford(&self, bytes: u64) -> Verdict {
-        if bytes > self.budget {
-            let [needed, budget] = [bytes, self.budget].map(|bytes| bytes as f64 / 1e9);
-            return Err(Stop::Skipped(format!("needs {needed:.1} GB, and {budget:.1} GB may be used")));
-        }
-        Ok(())
-    }
-
     /// Waits until other tests leave `bytes` free.
     pub fn reserve(&self, bytes: u64) -> Verdict<Reservation> {
-        self.afford(bytes)?;
+        afford(bytes, self.budget)?;
         let held = &HELD[usize::from(!self.in_host_memory)];
         let total = held.0.lock().unwrap_or_else(PoisonError::into_inner);
         let room = held.1.wait_while(total, |total| *total + bytes > self.budget);
@@ -132,7 +144,7 @@ impl Target {
     /// Bytes on the device of which a test touches few. On the host, the others cost nothing.
     /// The reservation comes first so that it is dropped last.
     pub fn huge_parent(&self, bytes: u64) -> Verdict<(Reservation, Tensor)> {
-        if self.is_wgpu() && testing::wgpu_facts()?.is_software {
+        if self.is_software {
             return Ok((self.reserve(bytes.min(MOST_TOUCHED))?, testing::overcommitted(bytes)?));
         }
         if !self.is_host() {

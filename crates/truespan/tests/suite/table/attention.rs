@@ -2,17 +2,27 @@
 
 use truespan::AttentionLayout::{Bhsd, Bshd};
 use truespan::Causal::{BottomRight, No, Square, TopLeft};
-use truespan::{AttentionLayout, Causal, DType, Tensor};
+use truespan::{AttentionLayout, Call, Causal, DType, Tensor, ops};
 use truespan_oracle as oracle;
 
 use super::{Answer, AnyCall, Case, Cut, FLOATS, Given, Op, Options, Row, case};
 use crate::harness::Data;
 
 #[derive(Clone, Copy, Debug)]
-struct Attention {
-    layout: AttentionLayout,
-    causal: Causal,
-    scale: Option<f64>,
+pub(super) struct Attention {
+    pub layout: AttentionLayout,
+    pub causal: Causal,
+    pub scale: Option<f64>,
+    pub window: Option<[u64; 2]>,
+    pub softcap: Option<f64>,
+    /// The dtype of the mask, where a case has one and it is not the others'.
+    pub mask: Option<DType>,
+    /// Whether the result is the log-sum-exp.
+    pub gives_lse: bool,
+}
+
+pub(super) fn op(layout: AttentionLayout, causal: Causal) -> Attention {
+    Attention { layout, causal, scale: None, window: None, softcap: None, mask: None, gives_lse: false }
 }
 
 impl Attention {
@@ -20,40 +30,106 @@ impl Attention {
         given.inputs[input].shape()[if self.layout == Bshd { 1 } else { 2 }]
     }
 
-    fn scaled(self, scale: f64) -> Self {
+    pub fn scaled(self, scale: f64) -> Self {
         Self { scale: Some(scale), ..self }
     }
 
+    pub fn windowed(self, left: u64, right: u64) -> Self {
+        Self { window: Some([left, right]), ..self }
+    }
+
+    pub fn capped(self, softcap: f64) -> Self {
+        Self { softcap: Some(softcap), ..self }
+    }
+
     /// Each pair is of queries and keys, but the head dims, which are of keys and values.
-    fn on(self, batch: u64, heads: [u64; 2], lengths: [u64; 2], dims: [u64; 2]) -> Case {
+    pub fn on(self, batch: u64, heads: [u64; 2], lengths: [u64; 2], dims: [u64; 2]) -> Case {
         let shape = |side: usize, dim| match self.layout {
             Bshd => [batch, lengths[side], heads[side], dim],
             _ => [batch, heads[side], lengths[side], dim],
         };
         case(self, &[&shape(0, dims[0]), &shape(1, dims[0]), &shape(1, dims[1])])
     }
+
+    /// Likewise, with a mask whose first two axes are `lead`.
+    pub fn masked(
+        self,
+        mask: Option<DType>,
+        lead: [u64; 2],
+        batch: u64,
+        heads: [u64; 2],
+        lengths: [u64; 2],
+        dims: [u64; 2],
+    ) -> Case {
+        let mut case = Self { mask, ..self }.on(batch, heads, lengths, dims);
+        case.shapes.push([lead, lengths].concat());
+        case
+    }
+
+    pub fn build<'a>(&self, inputs: &'a [Tensor]) -> Call<'a, ops::Attention> {
+        let [left, right] = self.window.map_or([None; 2], |window| window.map(Some));
+        let mut call = truespan::attention(&inputs[0], &inputs[1], &inputs[2])
+            .layout(self.layout)
+            .causal(self.causal)
+            .window(left, right);
+        if let Some(scale) = self.scale {
+            call = call.scale(scale);
+        }
+        if let Some(softcap) = self.softcap {
+            call = call.softcap(softcap);
+        }
+        if let Some(mask) = inputs.get(3) { call.mask(mask) } else { call }
+    }
+
+    /// The first three axes as batch, heads and queries, or the other way round.
+    fn reordered(&self, at: &[u64]) -> Vec<u64> {
+        if self.layout == Bshd { vec![at[0], at[2], at[1]] } else { at[..3].to_vec() }
+    }
 }
 
 impl Op for Attention {
     fn call<'a>(&self, inputs: &'a [Tensor], _: DType, options: Options<'a>) -> Box<dyn AnyCall + 'a> {
-        let call =
-            truespan::attention(&inputs[0], &inputs[1], &inputs[2]).layout(self.layout).causal(self.causal);
-        options.apply(if let Some(scale) = self.scale { call.scale(scale) } else { call })
+        let op = *self;
+        match self.gives_lse {
+            true => options.apply_to_one_of_two(true, move || op.build(inputs).return_lse()),
+            false => options.apply(self.build(inputs)),
+        }
     }
 
     fn shape(&self, inputs: &[&[u64]]) -> Vec<u64> {
-        [&inputs[0][..3], &inputs[2][3..]].concat()
+        if self.gives_lse { self.reordered(inputs[0]) } else { [&inputs[0][..3], &inputs[2][3..]].concat() }
+    }
+
+    fn input(&self, at: usize, _: &[Vec<u64>]) -> Option<(Option<DType>, Data)> {
+        (at == 3).then_some((self.mask, Data::Mask))
+    }
+
+    fn dtype(&self, inputs: DType) -> DType {
+        if self.gives_lse { DType::F32 } else { inputs }
     }
 
     fn expect(&self, given @ Given { inputs, .. }: &Given<'_>, at: &[u64]) -> Answer {
-        let diagonal = match self.causal {
-            No => None,
-            BottomRight => Some(self.length(given, 1) as i64 - self.length(given, 0) as i64),
-            _ => Some(0),
+        let own = if self.causal == BottomRight {
+            self.length(given, 1) as i64 - self.length(given, 0) as i64
+        } else {
+            0
         };
-        let attention =
-            oracle::Attention { scale: self.scale, diagonal, sequence_first: self.layout == Bshd };
-        Answer::Row(attention.row([inputs[0], inputs[1], inputs[2]], given.format(), at))
+        let attention = oracle::Attention {
+            scale: self.scale,
+            diagonal: if self.causal == No { self.window.map(|[_, right]| right as i64) } else { Some(own) },
+            trailing: self.window.map(|[left, _]| own - left as i64),
+            softcap: self.softcap,
+            sequence_first: self.layout == Bshd,
+        };
+        let row = |at: &[u64]| {
+            attention.masked_row(
+                [inputs[0], inputs[1], inputs[2]],
+                inputs.get(3).copied(),
+                given.format(),
+                at,
+            )
+        };
+        if self.gives_lse { Answer::Element(row(&self.reordered(at)).1) } else { Answer::Row(row(at).0) }
     }
 
     fn terms(&self, given: &Given<'_>) -> u64 {
@@ -63,7 +139,6 @@ impl Op for Attention {
 
 /// The default scale gives nearly even weights on this data; larger ones make the maximum move.
 pub fn attention() -> Row {
-    let op = |layout, causal| Attention { layout, causal, scale: None };
     let fast_dims = [64, 72, 80, 128].into_iter().flat_map(|dim| {
         [
             op(Bhsd, No).scaled(0.7).on(1, [2, 2], [dim + 65, 3 * dim + 197], [dim; 2]),

@@ -1,78 +1,242 @@
-//! `conv`, and the patch embeddings that it turns into a matmul.
+//! `conv`, the patch embeddings that it turns into a matmul, and `conv_transpose`.
 
-use truespan::{ConvLayout, DType, Tensor};
-use truespan_oracle as oracle;
+use truespan::PadMode::{Constant, Edge, Reflect, Symmetric, Wrap};
+use truespan::{ConvLayout, DType, PadMode, Tensor};
+use truespan_oracle::{self as oracle, Value};
 
+use super::moves::padding_of;
 use super::{Answer, AnyCall, Case, Cut, FLOATS, Given, Op, Options, Row, case};
 use crate::harness::Data;
 
+pub(super) const LAYOUTS: [ConvLayout; 2] = [ConvLayout::ChannelsFirst, ConvLayout::ChannelsLast];
+
+/// One spatial axis: its length, taps, stride, and padding before and after.
+pub(super) type Axis = [u64; 5];
+
 #[derive(Debug)]
-struct Conv {
-    stride: Vec<u64>,
-    padding: Vec<(u64, u64)>,
-    layout: ConvLayout,
+pub(super) struct Window {
+    pub stride: Vec<u64>,
+    pub padding: Vec<(u64, u64)>,
+    pub layout: ConvLayout,
+    manner: Manner,
 }
 
-impl Op for Conv {
+#[derive(Clone, Copy, Debug)]
+struct Manner {
+    groups: u64,
+    /// Of the last axis. The others have one less, down to 1.
+    dilation: u64,
+    mode: PadMode,
+    /// The output padding, if it is transposed.
+    transposed: Option<u64>,
+}
+
+const PLAIN: Manner = Manner { groups: 1, dilation: 1, mode: Constant, transposed: None };
+
+impl Window {
+    pub fn new(axes: &[Axis], layout: ConvLayout) -> Self {
+        let (stride, padding) = axes.iter().map(|axis| (axis[2], (axis[3], axis[4]))).unzip();
+        Self { stride, padding, layout, manner: PLAIN }
+    }
+
+    fn dilation(&self) -> Vec<u64> {
+        (0..self.stride.len() as u64)
+            .rev()
+            .map(|less| self.manner.dilation.saturating_sub(less).max(1))
+            .collect()
+    }
+
+    pub fn positions(&self, space: &[u64], taps: &[u64]) -> Vec<u64> {
+        let count = |(axis, dilation): (usize, u64)| {
+            let ((before, after), reach) = (self.padding[axis], (taps[axis] - 1) * dilation + 1);
+            match self.manner.transposed {
+                Some(added) => (space[axis] - 1) * self.stride[axis] + reach + added - before - after,
+                None => (before + space[axis] + after - reach) / self.stride[axis] + 1,
+            }
+        };
+        self.dilation().into_iter().enumerate().map(count).collect()
+    }
+
+    pub fn oracle(&self) -> oracle::Conv {
+        oracle::Conv {
+            stride: self.stride.clone(),
+            dilation: self.dilation(),
+            before: self.padding.iter().map(|padding| padding.0).collect(),
+            padding: padding_of(self.manner.mode, Value::Int(0)),
+            groups: self.manner.groups,
+            channels_last: self.layout == ConvLayout::ChannelsLast,
+        }
+    }
+}
+
+impl Op for Window {
     fn call<'a>(&self, inputs: &'a [Tensor], _: DType, options: Options<'a>) -> Box<dyn AnyCall + 'a> {
-        let call = truespan::conv(&inputs[0], &inputs[1], inputs.get(2));
-        options.apply(call.stride(&self.stride).padding(&self.padding).layout(self.layout))
+        macro_rules! shaped {
+            ($op:ident) => {
+                truespan::$op(&inputs[0], &inputs[1], inputs.get(2))
+                    .stride(&self.stride)
+                    .padding(&self.padding)
+                    .dilation(&self.dilation())
+                    .groups(self.manner.groups)
+                    .layout(self.layout)
+            };
+        }
+        match self.manner.transposed {
+            Some(added) => options.apply(shaped!(conv_transpose).output_padding(&[added])),
+            None => options.apply(shaped!(conv).padding_mode(self.manner.mode)),
+        }
     }
 
     fn shape(&self, inputs: &[&[u64]]) -> Vec<u64> {
-        let (x, w) = (inputs[0], inputs[1]);
-        let first = if self.layout == ConvLayout::ChannelsLast { 1 } else { 2 };
-        let space = self.stride.iter().zip(&self.padding).zip(first..);
-        let space: Vec<u64> = space
-            .map(|((stride, (before, after)), axis)| (before + x[axis] + after - w[axis]) / stride + 1)
-            .collect();
-        arranged(self.layout, x[0], w[0], &space)
+        let ((batch, _, space), (first, second, taps)) =
+            (parts(self.layout, inputs[0]), parts(self.layout, inputs[1]));
+        let filters = if self.manner.transposed.is_some() { second * self.manner.groups } else { first };
+        arranged(self.layout, batch, filters, &self.positions(space, taps))
     }
 
     fn expect(&self, given @ Given { inputs, .. }: &Given<'_>, at: &[u64]) -> Answer {
-        let conv = oracle::Conv {
-            stride: self.stride.clone(),
-            before: self.padding.iter().map(|padding| padding.0).collect(),
-            channels_last: self.layout == ConvLayout::ChannelsLast,
+        let element = if self.manner.transposed.is_some() {
+            oracle::Conv::transposed_element
+        } else {
+            oracle::Conv::element
         };
-        Answer::Element(conv.element(inputs[0], inputs[1], inputs.get(2).copied(), given.format(), at))
+        Answer::Element(element(
+            &self.oracle(),
+            inputs[0],
+            inputs[1],
+            inputs.get(2).copied(),
+            given.format(),
+            at,
+        ))
     }
 
     fn terms(&self, given: &Given<'_>) -> u64 {
-        2 * given.inputs[1].shape()[1..].iter().product::<u64>()
+        let [(_, channels, _), (_, _, taps)] =
+            [0, 1].map(|input| parts(self.layout, given.inputs[input].shape()));
+        2 * (channels + 4) * taps.iter().product::<u64>()
     }
 }
 
-fn arranged(layout: ConvLayout, lead: u64, channels: u64, space: &[u64]) -> Vec<u64> {
+pub(super) fn arranged(layout: ConvLayout, lead: u64, channels: u64, space: &[u64]) -> Vec<u64> {
     match layout {
         ConvLayout::ChannelsLast => [&[lead], space, &[channels]].concat(),
         _ => [&[lead, channels], space].concat(),
     }
 }
 
-/// One spatial axis: its length, taps, stride, and padding before and after.
-type Axis = [u64; 5];
-
-/// A case in each layout. Only the first has a bias unless the output channels are even.
-fn both(batch: u64, channels: u64, outputs: u64, axes: &[Axis]) -> [Case; 2] {
-    let column = |at: usize| axes.iter().map(|axis| axis[at]).collect::<Vec<u64>>();
-    [ConvLayout::ChannelsFirst, ConvLayout::ChannelsLast].map(|layout| {
-        let op =
-            Conv { stride: column(2), padding: axes.iter().map(|axis| (axis[3], axis[4])).collect(), layout };
-        let (x, w) =
-            (arranged(layout, batch, channels, &column(0)), arranged(layout, outputs, channels, &column(1)));
-        let operands = if layout == ConvLayout::ChannelsFirst || outputs.is_multiple_of(2) { 3 } else { 2 };
-        case(op, &[&x[..], &w, &[outputs]][..operands]).items(0, &[0])
-    })
+/// What a shape was [`arranged`] from.
+pub(super) fn parts(layout: ConvLayout, shape: &[u64]) -> (u64, u64, &[u64]) {
+    match layout {
+        ConvLayout::ChannelsLast => (shape[0], shape[shape.len() - 1], &shape[1..shape.len() - 1]),
+        _ => (shape[0], shape[1], &shape[2..]),
+    }
 }
 
-fn cases<const N: usize>(pairs: [[Case; 2]; N]) -> Vec<Case> {
+impl Manner {
+    /// A case in each layout. Only the first has a bias unless the output channels are even.
+    fn both(self, batch: u64, channels: u64, outputs: u64, axes: &[Axis]) -> [Case; 2] {
+        let (space, taps): (Vec<u64>, Vec<u64>) = axes.iter().map(|axis| (axis[0], axis[1])).unzip();
+        let [first, second] =
+            if self.transposed.is_some() { [channels, outputs] } else { [outputs, channels] };
+        LAYOUTS.map(|layout| {
+            let (x, w) = (
+                arranged(layout, batch, channels, &space),
+                arranged(layout, first, second / self.groups, &taps),
+            );
+            let operands =
+                if layout == ConvLayout::ChannelsFirst || outputs.is_multiple_of(2) { 3 } else { 2 };
+            case(Window { manner: self, ..Window::new(axes, layout) }, &[&x[..], &w, &[outputs]][..operands])
+                .items(0, &[0])
+        })
+    }
+}
+
+fn both(batch: u64, channels: u64, outputs: u64, axes: &[Axis]) -> [Case; 2] {
+    PLAIN.both(batch, channels, outputs, axes)
+}
+
+fn manner(groups: u64, dilation: u64, mode: PadMode) -> Manner {
+    Manner { groups, dilation, mode, transposed: None }
+}
+
+pub(super) fn cases<const N: usize>(pairs: [[Case; 2]; N]) -> Vec<Case> {
     pairs.into_iter().flatten().collect()
 }
 
 /// Three taps that keep the length.
-const fn same(length: u64) -> Axis {
+pub(super) const fn same(length: u64) -> Axis {
     [length, 3, 1, 1, 1]
+}
+
+/// Groups, dilation and padding modes.
+pub fn grouped() -> Row {
+    Row {
+        small: cases([manner(2, 2, Reflect).both(2, 8, 6, &[[7, 3, 2, 1, 0], [9, 2, 1, 2, 1]])]),
+        degenerate: cases([
+            manner(1, 1, Wrap).both(1, 2, 1, &[[1, 3, 1, 4, 2]]),
+            manner(2, 9, Edge).both(2, 4, 2, &[[3, 1, 1, 0, 0]]),
+        ]),
+        edges: cases([
+            manner(1, 1, Edge).both(1, 64, 128, &[[3, 3, 1, 2, 0], same(5), same(131)]),
+            manner(1, 1, Reflect).both(1, 72, 40, &[same(9), same(33)]),
+            manner(1, 3, Constant).both(2, 32, 64, &[same(12), [70, 3, 1, 3, 3]]),
+            manner(1, 2, Symmetric).both(1, 5, 7, &[[5, 4, 3, 23, 11]]),
+            manner(3, 1, Wrap).both(1, 48, 51, &[same(6), [9, 4, 2, 5, 13]]),
+            manner(4, 2, Constant).both(2, 8, 8, &[[9, 2, 3, 0, 0]]),
+        ]),
+        cuttable: cases([
+            manner(2, 2, Reflect).both(2, 6, 10, &[same(37), [41, 4, 2, 5, 2]]),
+            manner(1, 1, Edge).both(1, 2200, 3, &[same(5)]),
+        ]),
+        cuts: &[Cut::Parallel, Cut::Reduced, Cut::Halo],
+        batches: cases([manner(2, 1, Edge).both(20, 4, 32, &[same(5), same(26)])]),
+        ..Row::new("conv_grouped", FLOATS, Data::Tame)
+    }
+}
+
+pub fn depthwise() -> Row {
+    Row {
+        small: cases([
+            manner(9, 2, Edge).both(2, 9, 9, &[[7, 3, 2, 1, 0], [11, 2, 1, 2, 1]]),
+            manner(2, 1, Constant).both(2, 2, 6, &[same(13)]),
+        ]),
+        degenerate: cases([manner(2, 1, Constant).both(1, 2, 2, &[[1, 1, 2, 3, 3]])]),
+        edges: cases([
+            manner(64, 1, Constant).both(1, 64, 64, &[[20, 7, 1, 3, 3], [33, 7, 1, 3, 3]]),
+            manner(5, 1, Reflect).both(1, 5, 5, &[[4, 3, 1, 2, 0], same(9), same(70)]),
+            manner(3, 1, Wrap).both(2, 3, 3, &[[700, 300, 2, 299, 0]]),
+        ]),
+        long: cases([manner(65_537, 1, Constant).both(1, 65_537, 65_537, &[same(2)])]),
+        cuttable: cases([manner(6, 2, Symmetric).both(2, 6, 6, &[same(67), [91, 4, 2, 5, 2]])]),
+        cuts: &[Cut::Parallel, Cut::Halo],
+        batches: cases([manner(8, 1, Constant).both(251, 8, 8, &[same(3), same(17)])]),
+        ..Row::new("conv_depthwise", FLOATS, Data::Tame)
+    }
+}
+
+pub fn transposed() -> Row {
+    let manner =
+        |groups, dilation, added| Manner { transposed: Some(added), ..manner(groups, dilation, Constant) };
+    Row {
+        small: cases([
+            manner(1, 1, 1).both(2, 8, 6, &[[4, 3, 2, 1, 1], [9, 4, 2, 1, 2]]),
+            manner(2, 2, 0).both(2, 4, 6, &[[7, 3, 3, 0, 2]]),
+        ]),
+        degenerate: cases([
+            manner(1, 1, 2).both(1, 1, 1, &[[1, 1, 3, 0, 0]]),
+            manner(1, 1, 0).both(2, 0, 4, &[same(4)]),
+        ]),
+        edges: cases([
+            manner(1, 1, 0).both(1, 64, 40, &[[3, 2, 2, 0, 0], [5, 2, 2, 0, 0], [33, 2, 2, 0, 0]]),
+            manner(1, 1, 0).both(1, 40, 64, &[[9, 4, 2, 1, 1], [70, 4, 2, 1, 1]]),
+            manner(5, 3, 1).both(2, 5, 5, &[[9, 3, 2, 4, 0], [30, 5, 6, 7, 3]]),
+            manner(1, 1, 0).both(1, 17, 9, &[[100, 16, 8, 4, 4]]),
+        ]),
+        cuttable: cases([manner(1, 1, 1).both(2, 6, 10, &[same(37), [21, 4, 2, 1, 2]])]),
+        cuts: &[Cut::Parallel, Cut::Halo],
+        batches: cases([manner(1, 1, 0).both(20, 2, 32, &[[30, 4, 2, 1, 1]])]),
+        ..Row::new("conv_transpose", FLOATS, Data::Tame)
+    }
 }
 
 pub fn conv() -> Row {

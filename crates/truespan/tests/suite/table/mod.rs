@@ -3,33 +3,58 @@
 mod attention;
 mod check;
 mod conv;
+mod elementwise;
 mod generate;
+mod index;
+mod masks;
 mod moves;
+mod options;
 mod products;
+mod resample;
+mod rows;
 
 use std::fmt::Debug;
 use std::sync::LazyLock;
 
-use truespan::{Allocator, Call, DType, Device, DeviceKind, Explanation, Limits, Result, Tensor};
+pub use options::{AnyCall, Options};
+use truespan::{DType, Device, DeviceKind, Tensor};
 use truespan_oracle::{Expected, Format, Source};
 
 use crate::harness::{Data, format_of};
 
 pub fn rows() -> &'static [Row] {
     static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| {
-        vec![
-            moves::copy(),
-            moves::cast(),
-            moves::pad(),
-            generate::full(),
-            generate::normal(),
-            check::check(),
-            products::matmul(),
-            products::linear(),
-            conv::conv(),
-            conv::patch_embed(),
-            attention::attention(),
-        ]
+        let single = [
+            moves::copy,
+            moves::cast,
+            moves::pad,
+            generate::full,
+            generate::arange,
+            check::check,
+            products::matmul,
+            products::linear,
+            conv::conv,
+            conv::patch_embed,
+            conv::grouped,
+            conv::depthwise,
+            conv::transposed,
+            attention::attention,
+            elementwise::rope,
+            index::concat,
+            index::take,
+            rows::softmax,
+        ];
+        let several = [
+            generate::random,
+            masks::rows,
+            elementwise::functions,
+            rows::reductions,
+            rows::norms,
+            index::scatter,
+            resample::upsample,
+            resample::pools,
+        ];
+        single.iter().map(|row| row()).chain(several.iter().flat_map(|rows| rows())).collect()
     });
     &ROWS
 }
@@ -40,6 +65,8 @@ pub struct Row {
     pub dtypes: Vec<DType>,
     pub data: Data,
     pub takes_out: bool,
+    /// Whether it computes nothing, unless it casts.
+    pub only_moves: bool,
     /// Tried in every arrangement and in huge parents. One should have axes of length 2, which
     /// then get strides past 2^32.
     pub small: Vec<Case>,
@@ -60,14 +87,26 @@ pub struct Row {
     pub least_window: u64,
     /// Cases of many items, whose bits may not depend on one another.
     pub batches: Vec<Case>,
+    /// Without any, the first of `batches` is broadcast past 2^31 elements.
     pub giants: Vec<Giant>,
 }
 
 impl Row {
     /// Whether `device` must refuse to take one dtype to another: wgpu only moves f64.
     pub fn is_refused(&self, device: Device, [from, to]: [DType; 2]) -> bool {
-        let only_moves = from == to && ["copy", "cast", "pad", "full"].contains(&self.name);
+        let only_moves = from == to && self.only_moves;
         device.kind() == DeviceKind::Wgpu && [from, to].contains(&DType::F64) && !only_moves
+    }
+
+    /// The dtype for tests that need only one.
+    pub fn usual_dtype(&self) -> DType {
+        if self.dtypes.contains(&DType::F32) { DType::F32 } else { DType::I32 }
+    }
+
+    /// The dtype and the data of each input of a case.
+    pub fn inputs(&self, case: &Case, dtype: DType) -> Vec<(DType, Data)> {
+        let own = |at| case.op.input(at, &case.shapes).unwrap_or((None, self.data));
+        (0..case.shapes.len()).map(own).map(|(own, data)| (own.unwrap_or(dtype), data)).collect()
     }
 
     fn new(name: &'static str, dtypes: &[DType], data: Data) -> Self {
@@ -76,6 +115,7 @@ impl Row {
             dtypes: dtypes.to_vec(),
             data,
             takes_out: true,
+            only_moves: false,
             small: Vec::new(),
             degenerate: Vec::new(),
             edges: Vec::new(),
@@ -148,7 +188,14 @@ pub trait Op: Debug + Send + Sync {
     fn call<'a>(&self, inputs: &'a [Tensor], dtype: DType, options: Options<'a>) -> Box<dyn AnyCall + 'a>;
 
     /// The result's shape.
-    fn shape(&self, inputs: &[&[u64]]) -> Vec<u64>;
+    fn shape(&self, inputs: &[&[u64]]) -> Vec<u64> {
+        inputs[0].to_vec()
+    }
+
+    /// What an input holds, if not the row's data, and its dtype, if not the test's.
+    fn input(&self, _at: usize, _shapes: &[Vec<u64>]) -> Option<(Option<DType>, Data)> {
+        None
+    }
 
     /// The result's dtype.
     fn dtype(&self, inputs: DType) -> DType {
@@ -186,51 +233,4 @@ pub enum Answer {
     Element(Expected),
     /// Every element along the last axis, where that costs no more than one.
     Row(Vec<Expected>),
-}
-
-/// The options that every call takes.
-#[derive(Clone, Copy)]
-pub struct Options<'a> {
-    pub device: Device,
-    pub limits: Limits,
-    pub out: Option<&'a Tensor>,
-    pub allocator: Option<&'a dyn Allocator>,
-    pub interrupt: Option<&'a (dyn Fn() -> bool + Sync)>,
-}
-
-impl<'a> Options<'a> {
-    pub fn new(device: Device, limits: Limits) -> Self {
-        Self { device, limits, out: None, allocator: None, interrupt: None }
-    }
-
-    fn apply<O: truespan::Op + 'a>(self, call: Call<'a, O>) -> Box<dyn AnyCall + 'a> {
-        let mut call = call.on(self.device).limits(self.limits);
-        if let Some(out) = self.out {
-            call = call.out(out);
-        }
-        if let Some(allocator) = self.allocator {
-            call = call.allocator(allocator);
-        }
-        if let Some(asked) = self.interrupt {
-            call = call.interrupt(asked);
-        }
-        Box::new(call)
-    }
-}
-
-/// A [`Call`] of any op.
-pub trait AnyCall {
-    fn explain(&self) -> Result<Explanation>;
-
-    fn run(&self) -> Result<Tensor>;
-}
-
-impl<O: truespan::Op> AnyCall for Call<'_, O> {
-    fn explain(&self) -> Result<Explanation> {
-        Call::explain(self)
-    }
-
-    fn run(&self) -> Result<Tensor> {
-        Call::run(self)
-    }
 }

@@ -19,10 +19,6 @@ impl Op for Copy {
         options.apply(truespan::copy(&inputs[0]).dtype(self.dtype(dtype)))
     }
 
-    fn shape(&self, inputs: &[&[u64]]) -> Vec<u64> {
-        inputs[0].to_vec()
-    }
-
     fn dtype(&self, from: DType) -> DType {
         match *self {
             Self::Same => from,
@@ -54,6 +50,7 @@ pub fn copy() -> Row {
         long: of(&[&[65_537, 2, 3]]),
         cuttable: of(&[&[3, 211, 307]]),
         giants: vec![case(Copy::Same, &[&[251, 1021]]).items(0, &[0]).past(32, DType::U8, "rows")],
+        only_moves: true,
         ..Row::new("copy", &movable(), Data::Bits)
     }
 }
@@ -66,6 +63,7 @@ pub fn cast() -> Row {
         edges: every_pair.chain(copies(Copy::ToAnother, &[&[129, 517]])).collect(),
         cuttable: copies(Copy::ToAnother, &[&[601, 307]]),
         giants: vec![case(Copy::To(DType::I8), &[&[251, 1021]]).items(0, &[0]).past(31, DType::F16, "rows")],
+        only_moves: true,
         ..Row::new("cast", DType::NUMERIC, Data::Wild)
     }
 }
@@ -84,6 +82,16 @@ fn constant(dtype: DType) -> u64 {
     0x0807_0605_0403_0201 & u64::MAX >> (64 - 8 * dtype.size())
 }
 
+pub(super) fn padding_of(mode: PadMode, constant: Value) -> Padding {
+    match mode {
+        PadMode::Edge => Padding::Edge,
+        PadMode::Reflect => Padding::Reflect,
+        PadMode::Symmetric => Padding::Symmetric,
+        PadMode::Wrap => Padding::Wrap,
+        _ => Padding::Constant(constant),
+    }
+}
+
 impl Op for Pad {
     fn call<'a>(&self, inputs: &'a [Tensor], dtype: DType, options: Options<'a>) -> Box<dyn AnyCall + 'a> {
         options.apply(
@@ -96,13 +104,7 @@ impl Op for Pad {
     }
 
     fn expect(&self, given: &Given<'_>, at: &[u64]) -> Answer {
-        let padding = match self.mode {
-            PadMode::Edge => Padding::Edge,
-            PadMode::Reflect => Padding::Reflect,
-            PadMode::Symmetric => Padding::Symmetric,
-            PadMode::Wrap => Padding::Wrap,
-            _ => Padding::Constant(Value::Int(constant(given.dtype).into())),
-        };
+        let padding = padding_of(self.mode, Value::Int(constant(given.dtype).into()));
         let before: Vec<u64> = self.widths.iter().map(|width| width.0).collect();
         Answer::Element(Expected::exactly(oracle::pad(given.inputs[0], &before, padding, at), given.bits()))
     }
@@ -145,6 +147,7 @@ pub fn pad() -> Row {
                 "rows",
             ),
         ],
+        only_moves: true,
         ..Row::new("pad", &movable(), Data::Bits)
     }
 }

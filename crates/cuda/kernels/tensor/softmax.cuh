@@ -1,10 +1,10 @@
-// The streaming softmax of the Hopper attention, on a thread's share of two rows.
+// The streaming softmax of the attentions on tensor cores, on a thread's share of two rows.
 //
 // Every choice here is made row by row, so a row's bits do not depend on its neighbours. Votes only
 // skip work that would change nothing.
 #pragma once
+#include "fragments.cuh"
 #include "heads.cuh"
-#include "wgmma.cuh"
 
 constexpr int SCORES = KEYS / 2, SUMS = VALUE_DEPTH / 2;
 
@@ -29,13 +29,6 @@ struct Softmax {
     // What the sums must be multiplied by before the latest weights join them.
     float decays[2];
     bool moved;
-
-    // Closes the keys from `open[row]` on.
-    static DEVICE void mask(float (&scores)[SCORES], const int (&open)[2]) {
-#pragma unroll
-        for (int i = 0; i < SCORES; ++i)
-            if (i / 4 * 8 + i % 2 >= open[row_of(i)] - column_of_sum(0)) scores[i] = MINUS_INFINITY;
-    }
 
     // Turns scores into weights.
     DEVICE void weigh(float (&scores)[SCORES]) {

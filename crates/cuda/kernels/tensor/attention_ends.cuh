@@ -1,4 +1,4 @@
-// How a thread's two rows start and end in the Hopper attention.
+// How a thread's two rows start and end in the attentions on tensor cores.
 #pragma once
 #include "softmax.cuh"
 
@@ -20,13 +20,13 @@ DEVICE void resume_rows(const Heads& p, const Coordinates<3>& at, int first_row,
     __syncwarp();
 }
 
-DEVICE void suspend_rows(const Heads& p, const Coordinates<3>& at, int first_row, const Softmax& softmax,
+DEVICE void suspend_rows(const Heads& p, const Coordinates<3>& at, int first_row, int segment, const Softmax& softmax,
                          const float (&sums)[SUMS]) {
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
         const int query = first_row + row_of_sum(2 * row);
         if (query >= p.queries) continue;
-        State& state = *reinterpret_cast<State*>(p.carry.at(at, query, 0));
+        State& state = *reinterpret_cast<State*>(p.states.at(at, query, segment));
         if (threadIdx.x % 4 == 0) state.reference = softmax.references[row];
         state.masses[threadIdx.x % 4] = softmax.masses[row];
 #pragma unroll
@@ -42,6 +42,7 @@ DEVICE void finish_rows(const Heads& p, const Coordinates<3>& at, int first_row,
     for (int row = 0; row < 2; ++row) {
         const int query = first_row + row_of_sum(2 * row);
         if (query >= p.queries) continue;
+        if (threadIdx.x % 4 == 0) p.write_lse(at, query, softmax.references[row], masses[row]);
         T* out = p.out.at(at, query, column_of_sum(0));
         const bool in_pairs = p.out.column_stride == 1 && p.value_depth == VALUE_DEPTH && u64(out) % 4 == 0;
         const float share = __frcp_rn(masses[row]);

@@ -1,0 +1,133 @@
+//! Ops that address one axis of a tensor through indices.
+//!
+//! A negative index counts from the end. Ops refuse an index outside the axis before any launch, and a
+//! launch passes over every index that lies outside its own part of the axis.
+
+use super::map::{direct, simplified};
+use super::{Axis, Dim, Family, Operand, Problem, View};
+use crate::plan::{Launch, Window};
+use crate::wide::product;
+use crate::{DType, KernelSpec, Layout, PerAxis, Result, Tiling, merge_dims};
+
+pub const OUT: usize = 0;
+pub const INDICES: usize = 1;
+/// What is read: the tensor that is taken from, or the updates.
+pub const SOURCE: usize = 2;
+/// What a scatter's output holds when it starts. It may be the output itself.
+pub const EARLIER: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IndexOp {
+    /// Axes are the output's, as in [`map`](super::map), and then the indexed one, which is reduced. The
+    /// source has a last dim on that. The output carries the state: each launch writes some of it.
+    Take,
+    /// Axes are `[columns.., indexed, updates]`, of which the last is reduced. The output and
+    /// [`EARLIER`] have dims `[columns.., indexed]`, the indices `[updates]`, and the source
+    /// `[columns.., updates]`. Updates land in order. Sums of halves are kept in f32 until the last has
+    /// landed; otherwise the output carries the state.
+    Scatter { adds: bool },
+}
+
+impl IndexOp {
+    /// Bytes that each element of the output is summed in, if not in itself.
+    pub fn total_bytes(self, dtype: DType) -> u64 {
+        if self == (Self::Scatter { adds: true }) && matches!(dtype, DType::F16 | DType::BF16) {
+            4
+        } else {
+            0
+        }
+    }
+
+    /// Bytes for those totals, in a launch that has no carry to keep them in.
+    pub fn workspace(self, dtype: DType, extents: &[u64]) -> u64 {
+        product(extents.iter().rev().skip(1).copied().chain([self.total_bytes(dtype)]))
+    }
+
+    /// Where a launch keeps those totals, if it has any, and their strides in words.
+    pub fn totals(self, launch: &Launch) -> Result<Option<(&Window, PerAxis<i64>)>> {
+        if let Some(carry) = &launch.carry {
+            return Ok(Some((carry, carry.carried_dims(4).map(|dim| dim.1).collect())));
+        }
+        let dense = Layout::contiguous(launch.piece.extents.split_last().map_or(&[], |extents| extents.1))?;
+        Ok(launch.workspace.as_ref().map(|workspace| (workspace, dense.strides().into())))
+    }
+
+    /// The indexed axis.
+    pub fn axis(self, problem: &Problem) -> usize {
+        problem.axes.len().saturating_sub(if self == Self::Take { 1 } else { 2 })
+    }
+
+    /// The length of the indexed axis, and the first and the count of the positions that a launch holds.
+    pub fn held(self, problem: &Problem, launch: &Launch) -> [u64; 3] {
+        let axis = self.axis(problem);
+        [problem.axes[axis].extent, launch.piece.start[axis], launch.piece.extents[axis]]
+    }
+
+    /// For a kernel that takes `vector` neighbours of a take's innermost axis together, and `most_updates`
+    /// of a scatter in one launch.
+    pub fn spec(self, problem: &Problem, vector: u64, most_updates: u64) -> KernelSpec {
+        let mut tilings = PerAxis::from_elem(Tiling::tiles(1), problem.axes.len());
+        if let [.., innermost, last] = &mut tilings[..] {
+            (*innermost, *last) = match self {
+                Self::Take => (Tiling::tiles(vector), Tiling::chunks(1)),
+                Self::Scatter { .. } => (Tiling::tiles(1), Tiling::chunks(1).at_most(most_updates)),
+            };
+        }
+        KernelSpec {
+            points_per_work: problem.axes[self.axis(problem)].extent,
+            carry_bytes: self.total_bytes(problem.dtype()),
+            ..KernelSpec::new(if self == Self::Take { "take" } else { "scatter" }, tilings)
+        }
+    }
+}
+
+/// `out` has the axes of `x`, with those of `indices` in place of `axis`.
+pub fn take(out: View<'_>, x: View<'_>, indices: View<'_>, axis: usize) -> Result<Problem> {
+    let (shape, own) = (out.layout.shape(), x.layout.strides());
+    let spread = |view: View<'_>, before: &[i64], chosen: &[i64], after: &[i64]| {
+        let layout = &Layout::new(shape, &[before, chosen, after].concat(), view.layout.offset())?;
+        Ok(direct(View { layout, ..view }))
+    };
+    let (before, after) = (&own[..axis], &own[axis.saturating_add(1)..]);
+    let zeros = |count| PerAxis::from_elem(0, count);
+    let operands = [
+        direct(out),
+        spread(indices, &zeros(before.len()), indices.layout.strides(), &zeros(after.len()))?,
+        spread(x, before, &zeros(indices.layout.rank()), after)?,
+    ];
+    let mut problem = simplified(Family::Index(IndexOp::Take), out.layout, operands, None);
+    let length = x.layout.shape()[axis];
+    problem.operands[SOURCE].dims.push(Dim::direct(problem.axes.len(), (length, own[axis])));
+    problem.axes.push(Axis::reduced(length));
+    Ok(problem)
+}
+
+/// `updates` has the axes of `out`, with those of `indices` in place of `axis`.
+pub fn scatter(out: View<'_>, indices: View<'_>, updates: View<'_>, axis: usize, adds: bool) -> Problem {
+    let mut given: PerAxis<_> = updates.layout.dims().collect();
+    let chosen = merge_dims(given.drain(axis..axis.saturating_add(indices.layout.rank())));
+    let beside = |at: usize| given[if at < axis { at } else { at.saturating_sub(1) }].1;
+    let others = out.layout.memory_order().into_iter().filter(|&at| at != axis);
+    let columns =
+        super::join_shared(others.map(|at| (out.layout.shape()[at], [out.layout.strides()[at], beside(at)])));
+    let operand = |view, side: usize, last: Dim| {
+        let dims = columns.iter().enumerate().map(|(axis, dim)| Dim::direct(axis, (dim.0, dim.1[side])));
+        Operand::from_dims(view, dims.chain([last]))
+    };
+    let (length, reduced) = (out.layout.shape()[axis], columns.len().saturating_add(1));
+    let target = operand(out, 0, Dim::direct(columns.len(), (length, out.layout.strides()[axis])));
+    let operands = [
+        target.clone(),
+        Operand::from_dims(indices, [Dim::joined(reduced, indices.layout.dims())]),
+        operand(updates, 1, Dim::joined(reduced, chosen)),
+        target,
+    ];
+    let parallel = columns.iter().map(|dim| dim.0).chain([length]).map(Axis::parallel);
+    let axes = parallel.chain([Axis::reduced(product(indices.layout.shape().iter().copied()))]).collect();
+    Problem {
+        family: Family::Index(IndexOp::Scatter { adds }),
+        axes,
+        operands: operands.into(),
+        position: None,
+    }
+}

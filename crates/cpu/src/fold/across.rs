@@ -1,0 +1,184 @@
+//! Chunks side by side, each folding its terms in order.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use truespan_core::formula::Reduction;
+use truespan_core::problem::fold::track;
+
+use super::{Kept, LINES, Task};
+use crate::autovec::{Routine, load, store};
+use crate::gemm::blocks;
+use crate::number::Plain;
+use crate::walk::{Buffer, Loop, Nest};
+
+/// Takes the address of a [`Task`].
+pub(super) struct Across<N>(PhantomData<N>);
+
+/// What each step has found, by step and then by chunk.
+type Found<N> = [[N; LINES]; 3];
+
+impl<N: Plain> Routine<usize> for Across<N> {
+    #[inline(always)]
+    unsafe fn run(task: usize) {
+        // SAFETY: it is a task's address, and the task's chunks exist and are at most `LINES`.
+        let task = unsafe { &*(task as *const Task<'_, N>) };
+        task.fold.folding.reduction.specialised(
+            #[inline(always)]
+            // SAFETY: as above.
+            |reduction| unsafe { run(task, reduction) },
+        );
+    }
+}
+
+impl<N: Plain> Task<'_, N> {
+    /// As many terms of every chunk at a time as fill a buffer.
+    fn slabs(&self) -> impl Iterator<Item = Range<usize>> {
+        blocks(0..self.length, Buffer::BYTES / size_of::<N>() / self.chunks.points())
+    }
+
+    /// Some terms of every chunk of one operand.
+    fn slab(&self, operand: usize, terms: &Range<usize>) -> Nest<1> {
+        let (mut slab, along) =
+            (self.chunks.only([operand]), Loop { extent: terms.len(), steps: [self.steps[operand]] });
+        slab.firsts = along.advance(slab.firsts, terms.start);
+        slab.loops.insert(0, along);
+        slab
+    }
+
+    /// Where the numbers of a slab start, and the bytes from one term's to the next.
+    unsafe fn read(&self, operand: usize, terms: &Range<usize>, room: &mut Buffer) -> Option<(usize, isize)> {
+        let (converter, slab) = (self.fold.converters[operand]?, self.slab(operand, terms));
+        if operand == track::X && converter.is_direct() && self.chunks.is_packed(operand, size_of::<N>()) {
+            return Some((slab.firsts[0], self.steps[operand]));
+        }
+        // SAFETY: the caller's, and a slab fits a buffer.
+        Some((
+            unsafe { converter.read(&slab, room.address()) },
+            (self.chunks.points() * size_of::<N>()) as isize,
+        ))
+    }
+}
+
+#[inline(always)]
+unsafe fn run<N: Plain>(task: &Task<'_, N>, reduction: Reduction) {
+    let (count, is_fused) = (N::from_count(task.length), task.fold.chunking.is_fused);
+    let mut found: Found<N> = [[count; LINES]; 3];
+    let mut line = 0;
+    // SAFETY: the caller's.
+    unsafe {
+        if task.gathers {
+            take_step::<N, 0>(task, reduction, &mut found);
+            take_step::<N, 1>(task, reduction, &mut found);
+            take_step::<N, 2>(task, reduction, &mut found);
+        }
+        let state = |found: &Found<N>, line: usize| [count, found[0][line], found[1][line], found[2][line]];
+        if !task.spreads && is_fused {
+            return task.fold.conclude(reduction, task.chunks, |line| task.kept(state(&found, line), 0));
+        }
+        if !task.spreads {
+            return task.chunks.for_each_point(|place| {
+                store(place[track::STATE], 0, task.kept(state(&found, line), place[track::CHUNK]));
+                line += 1;
+            });
+        }
+        let (mut sums, mut counts) = ([N::Total::default(); LINES], [count; LINES]);
+        if !is_fused {
+            task.chunks.for_each_point(|place| {
+                let Kept { state, position } = task.total(place);
+                [counts[line], found[0][line], found[1][line], found[2][line]] = state;
+                sums[line] = N::Total::from_bits(position);
+                line += 1;
+            });
+        }
+        for line in 0..task.chunks.points().min(LINES) {
+            let total = [counts[line], found[0][line], found[1][line], found[2][line]];
+            [found[0][line], found[1][line], found[2][line]] = reduction.finished(total, task.epsilon());
+        }
+        spread(task, reduction, &found, &mut sums);
+    }
+}
+
+#[inline(always)]
+unsafe fn take_step<N: Plain, const STEP: usize>(
+    task: &Task<'_, N>,
+    reduction: Reduction,
+    found: &mut Found<N>,
+) {
+    let Some(&fold) = reduction.folds().get(STEP) else { return };
+    let (count, lines, mut room) =
+        (N::from_count(task.length), task.chunks.points().min(LINES), Buffer::new());
+    let mut totals = [N::neutral(fold); LINES];
+    for terms in task.slabs() {
+        // SAFETY: the caller's.
+        let Some((mut x, pitch)) = (unsafe { task.read(track::X, &terms, &mut room) }) else { return };
+        for index in terms.map(N::from_count) {
+            for line in 0..lines {
+                // SAFETY: each term has a number for every line.
+                let element = unsafe { load(x, line) };
+                let term =
+                    reduction.terms(element, index, [count, found[0][line], found[1][line], count])[STEP];
+                totals[line] = fold.combine(totals[line], term);
+            }
+            x = x.wrapping_add_signed(pitch);
+        }
+    }
+    for line in 0..lines {
+        found[STEP][line] = reduction.settled(totals[line], count)[STEP];
+    }
+}
+
+#[inline(always)]
+unsafe fn spread<N: Plain>(
+    task: &Task<'_, N>,
+    reduction: Reduction,
+    found: &Found<N>,
+    sums: &mut [N::Total; LINES],
+) {
+    let (lines, [x_room, out_room, weight_room, bias_room]) =
+        (task.chunks.points().min(LINES), &mut [const { Buffer::new() }; 4]);
+    for terms in task.slabs() {
+        // SAFETY: the caller's, and each term has a number for every line.
+        unsafe {
+            let (slab, writer) = (task.slab(track::OUT, &terms), task.fold.converters[track::OUT]);
+            let (Some((mut x, pitch)), Some(writer)) = (task.read(track::X, &terms, x_room), writer) else {
+                return;
+            };
+            let out = writer.target(&slab, out_room.address());
+            for first in (0..terms.len()).map(|term| term * lines) {
+                for line in 0..lines {
+                    let result = if reduction.scans() {
+                        sums[line] = sums[line] + load::<N>(x, line).widen();
+                        N::narrow(sums[line])
+                    } else {
+                        reduction.applied(load(x, line), [found[0][line], found[1][line], found[2][line]])
+                    };
+                    store(out, first + line, result);
+                }
+                x = x.wrapping_add_signed(pitch);
+            }
+            let affine =
+                [task.read(track::WEIGHT, &terms, weight_room), task.read(track::BIAS, &terms, bias_room)];
+            weigh::<N>(out, affine.map(|read| read.map(|read| read.0)), terms.len() * lines);
+            writer.write(&slab, out);
+        }
+    }
+}
+
+/// Multiplies `count` packed numbers by their weights and adds their biases, where there are any.
+#[inline(always)]
+pub(super) unsafe fn weigh<N: Plain>(out: usize, [weight, bias]: [Option<usize>; 2], count: usize) {
+    // SAFETY: the caller's.
+    unsafe {
+        if let Some(weight) = weight {
+            for at in 0..count {
+                store(out, at, load::<N>(out, at) * load(weight, at));
+            }
+        }
+        if let Some(bias) = bias {
+            for at in 0..count {
+                store(out, at, load::<N>(out, at) + load(bias, at));
+            }
+        }
+    }
+}

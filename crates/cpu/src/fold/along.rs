@@ -1,0 +1,153 @@
+//! Chunks that lie in runs, one at a time. Element `i` goes to strand `i % 32`; each strand folds its
+//! terms in order, and the strands are folded by halves.
+
+use std::marker::PhantomData;
+
+use truespan_core::formula::{Reduction, State};
+use truespan_core::problem::fold::track;
+
+use super::{Kept, LINES, Task};
+use crate::autovec::{Routine, load, store};
+use crate::number::Plain;
+use crate::walk::{Buffer, Nest};
+
+const STRANDS: usize = 32;
+
+/// Takes the address of a [`Task`].
+pub(super) struct Along<N>(PhantomData<N>);
+
+impl<N: Plain> Routine<usize> for Along<N> {
+    #[inline(always)]
+    unsafe fn run(task: usize) {
+        // SAFETY: it is a task's address, and the task's chunks exist and fit a buffer.
+        let task = unsafe { &*(task as *const Task<'_, N>) };
+        let (mut places, mut count) = ([[0; track::COUNT]; LINES], 0);
+        task.chunks.for_each_point(|place| {
+            places[count] = place;
+            count += 1;
+        });
+        task.fold.folding.reduction.specialised(
+            #[inline(always)]
+            // SAFETY: as above.
+            |reduction| unsafe { run(task, reduction, &places[..count]) },
+        );
+    }
+}
+
+#[inline(always)]
+unsafe fn run<N: Plain>(task: &Task<'_, N>, reduction: Reduction, places: &[[usize; track::COUNT]]) {
+    let (fold, length) = (task.fold, task.length);
+    let ([x_room, out_room, weight_room, bias_room], mut totals) =
+        (&mut [const { Buffer::new() }; 4], [Kept::default(); LINES]);
+    let run_of = |place: &[usize; track::COUNT], at: usize| Nest::of(place[at], [(length, task.steps[at])]);
+    // The weight and the bias, and where they were read from.
+    let mut affine = [(0, None); 2];
+    // SAFETY: the caller's.
+    unsafe {
+        let read = |place: &_, at: usize, room: &mut Buffer| {
+            fold.converters[at].map(|converter| converter.read(&run_of(place, at), room.address()))
+        };
+        for (place, total) in places.iter().zip(&mut totals) {
+            let (Some(x), Some(writer)) = (read(place, track::X, x_room), fold.converters[track::OUT]) else {
+                return;
+            };
+            if task.gathers {
+                *total = task.kept(gather(reduction, x, length), place[track::CHUNK]);
+            } else if !fold.chunking.is_fused {
+                *total = task.total(*place);
+            }
+            if !task.spreads {
+                if !fold.chunking.is_fused {
+                    store(place[track::STATE], 0, *total);
+                }
+                continue;
+            }
+            let out = writer.target(&run_of(place, track::OUT), out_room.address());
+            if reduction.scans() {
+                let mut sum = N::Total::from_bits(total.position);
+                for at in 0..length {
+                    sum = sum + load::<N>(x, at).widen();
+                    store(out, at, N::narrow(sum));
+                }
+            } else if reduction.applies() {
+                for ((held, at), room) in
+                    affine.iter_mut().zip(track::WEIGHT..).zip([&mut *weight_room, &mut *bias_room])
+                {
+                    if held.0 != place[at] {
+                        *held = (place[at], read(place, at, room));
+                    }
+                }
+                spread(
+                    reduction,
+                    [out, x],
+                    affine.map(|held| held.1),
+                    length,
+                    reduction.finished(total.state, task.epsilon()),
+                );
+            }
+            writer.write(&run_of(place, track::OUT), out);
+        }
+        if fold.chunking.is_fused && !task.spreads {
+            fold.conclude(reduction, task.chunks, |row| totals[row]);
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn gather<N: Plain>(reduction: Reduction, x: usize, length: usize) -> State<N> {
+    let mut state = [N::from_count(length); 4];
+    // SAFETY: the caller's.
+    unsafe {
+        take_step::<N, 0>(reduction, x, length, &mut state);
+        take_step::<N, 1>(reduction, x, length, &mut state);
+        take_step::<N, 2>(reduction, x, length, &mut state);
+    }
+    state
+}
+
+#[inline(always)]
+unsafe fn take_step<N: Plain, const STEP: usize>(
+    reduction: Reduction,
+    x: usize,
+    length: usize,
+    state: &mut State<N>,
+) {
+    let Some(&fold) = reduction.folds().get(STEP) else { return };
+    let (mut strands, found, whole) = ([N::neutral(fold); STRANDS], *state, length / STRANDS * STRANDS);
+    // SAFETY: the caller's.
+    unsafe {
+        for first in (0..whole).step_by(STRANDS) {
+            for (at, strand) in (first..).zip(&mut strands) {
+                *strand = fold
+                    .combine(*strand, reduction.terms(load(x, at), N::from_index(at as i32), found)[STEP]);
+            }
+        }
+        for (at, strand) in (whole..length).zip(&mut strands) {
+            *strand =
+                fold.combine(*strand, reduction.terms(load(x, at), N::from_index(at as i32), found)[STEP]);
+        }
+    }
+    for half in [16, 8, 4, 2, 1] {
+        for at in 0..half {
+            strands[at] = fold.combine(strands[at], strands[at + half]);
+        }
+    }
+    state[1 + STEP] = reduction.settled(strands[0], found[0])[STEP];
+}
+
+#[inline(always)]
+unsafe fn spread<N: Plain>(
+    reduction: Reduction,
+    [out, x]: [usize; 2],
+    affine: [Option<usize>; 2],
+    length: usize,
+    found: [N; 3],
+) {
+    // SAFETY: the caller's.
+    unsafe {
+        for at in 0..length {
+            store(out, at, reduction.applied(load::<N>(x, at), found));
+        }
+        super::across::weigh::<N>(out, affine, length);
+    }
+}

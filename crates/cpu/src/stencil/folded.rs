@@ -1,0 +1,188 @@
+//! The stencils that compute: pooling, linear upsampling and depthwise conv.
+
+use std::marker::PhantomData;
+
+use truespan_core::formula::Fold;
+use truespan_core::problem::conv::{BIAS, W, X};
+use truespan_core::problem::stencil::{CHANNELS, StencilOp};
+
+use super::{RUN, Reach, Strip, WIDTH};
+use crate::autovec::{Routine, load, store};
+use crate::element::Element;
+use crate::number::Plain;
+use crate::walk::Room;
+
+/// Elements of `T`, computed on as `N`.
+pub(super) struct Folded<T, N>(PhantomData<(T, N)>);
+
+/// What the elements of one tap are multiplied by: one number, or elements this many bytes apart.
+#[derive(Clone, Copy)]
+enum Weights<N> {
+    All(N),
+    Each(usize, isize),
+}
+
+impl<T: Element, N: Plain> Folded<T, N> {
+    #[inline(always)]
+    unsafe fn number(first: usize, at: usize, step: isize) -> N {
+        // SAFETY: the caller's.
+        N::of(unsafe { load::<T>(first.wrapping_add(at.wrapping_mul(step as usize)), 0) })
+    }
+
+    /// Folds elements `step` bytes apart into `row`.
+    #[inline(always)]
+    unsafe fn add(fold: Fold, row: &mut [N], x: usize, step: isize, weights: Weights<N>) {
+        #[inline(always)]
+        unsafe fn with_step<T: Element, N: Plain>(
+            fold: Fold,
+            row: &mut [N],
+            x: usize,
+            step: isize,
+            weights: Weights<N>,
+        ) {
+            // SAFETY: the caller's.
+            let (number, totals) = (
+                |first, at, step| unsafe { Folded::<T, N>::number(first, at, step) },
+                row.iter_mut().enumerate(),
+            );
+            match (fold, weights) {
+                (Fold::Max, _) => totals.for_each(|(at, total)| *total = total.max(number(x, at, step))),
+                (_, Weights::All(weight)) => {
+                    totals.for_each(|(at, total)| *total = *total + number(x, at, step) * weight)
+                }
+                (_, Weights::Each(w, apart)) => {
+                    totals
+                        .for_each(|(at, total)| *total = *total + number(x, at, step) * number(w, at, apart));
+                }
+            }
+        }
+        let size = size_of::<T>() as isize;
+        // SAFETY: the caller's. The common steps are constants, so that their loops vectorise.
+        unsafe {
+            match step {
+                _ if step == size => with_step::<T, N>(fold, row, x, size, weights),
+                _ if step == 2 * size => with_step::<T, N>(fold, row, x, 2 * size, weights),
+                _ => with_step::<T, N>(fold, row, x, step, weights),
+            }
+        }
+    }
+
+    /// Folds one tap of a run along W, whose row of `x` starts at `x`, into `row`.
+    #[inline(always)]
+    unsafe fn add_along_width(
+        fold: Fold,
+        row: &mut [N],
+        x: usize,
+        (width, first, tap): (&Reach, usize, usize),
+        weights: Weights<N>,
+    ) {
+        let (start, step) = (width.unbounded(first, tap).0, width.read.step.max(1));
+        let before = |edge: u64| {
+            ((edge as i64).saturating_sub(start).max(0) as u64).div_ceil(step).min(row.len() as u64) as usize
+        };
+        let inside = before(0)..before(width.read.length);
+        // SAFETY: the caller's; the window holds every source.
+        unsafe {
+            for at in (0..inside.start).chain(inside.end..row.len()) {
+                if let Some(offset) = width.source(first + at, tap) {
+                    Self::add(fold, &mut row[at..=at], x.wrapping_add_signed(offset), 0, weights);
+                }
+            }
+            if let Some(offset) = width.source(first + inside.start, tap).filter(|_| !inside.is_empty()) {
+                let step = width.stride.wrapping_mul(step as isize);
+                Self::add(fold, &mut row[inside], x.wrapping_add_signed(offset), step, weights);
+            }
+        }
+    }
+}
+
+/// The weight of a tap in a linear upsample.
+#[inline(always)]
+fn share<N: Plain>(reach: &Reach, position: usize, tap: usize) -> N {
+    let (rest, divisor) = (reach.unbounded(position, 0).1, reach.read.divisor);
+    N::from_count(if tap == 0 { divisor - rest } else { rest } as usize) / N::from_count(divisor as usize)
+}
+
+impl<T: Element, N: Plain> Routine<usize> for Folded<T, N> {
+    #[inline(always)]
+    unsafe fn run(strip: usize) {
+        // SAFETY: it is a strip's address.
+        let strip = unsafe { &*(strip as *const Strip<'_>) };
+        let (op, [depth, height, width], count) = (strip.stencil.op, &strip.reaches, strip.count());
+        let (fold, one) = (if op == StencilOp::Max { Fold::Max } else { Fold::Sum }, N::from_count(1));
+        let along = |operand: usize, dim: usize| {
+            if strip.inner == WIDTH { 0 } else { strip.tracks[operand].steps[dim] }
+        };
+        // Where positions along W read at no even step: each tap's offset and weight for each.
+        let is_tabled = strip.inner == WIDTH && width.read.divisor > 1;
+        let mut tables = [[(0, one); RUN]; 2];
+        for (tap, table) in tables.iter_mut().enumerate().filter(|_| is_tabled) {
+            for (entry, position) in table.iter_mut().zip(strip.ranges[WIDTH].clone()) {
+                *entry = (width.source(position, tap).unwrap_or(0), share(width, position, tap));
+            }
+        }
+        let (mut totals, mut row, mut room) = ([one; RUN], [one; RUN], Room::new());
+        let (totals, row) = (&mut totals[..count], &mut row[..count]);
+        for at @ [batch, d, h, w, channel] in strip.starts() {
+            totals.fill(N::neutral(fold));
+            // SAFETY: the windows hold every source and weight, and the room holds a run.
+            unsafe {
+                for (d_tap, h_tap) in
+                    (0..depth.taps * height.taps).map(|tap| (tap / height.taps, tap % height.taps))
+                {
+                    let (Some(plane), Some(line)) = (depth.source(d, d_tap), height.source(h, h_tap)) else {
+                        continue;
+                    };
+                    let x = strip.address(X, &[batch, 0, 0, 0, channel]).wrapping_add_signed(plane + line);
+                    row.fill(N::neutral(fold));
+                    for tap in 0..width.taps {
+                        let weight = strip.address(W, &[channel, d_tap, h_tap, tap]);
+                        let weights = match op {
+                            StencilOp::Weighted if strip.inner == WIDTH => {
+                                Weights::All(Self::number(weight, 0, 0))
+                            }
+                            StencilOp::Weighted => Weights::Each(weight, along(W, 0)),
+                            StencilOp::Linear => Weights::All(share(width, w, tap)),
+                            _ => Weights::All(one),
+                        };
+                        if is_tabled {
+                            for (total, &(offset, weight)) in row.iter_mut().zip(&tables[tap]) {
+                                *total = *total + Self::number(x, 1, offset) * weight;
+                            }
+                        } else if strip.inner == WIDTH {
+                            Self::add_along_width(fold, row, x, (width, w, tap), weights);
+                        } else if let Some(offset) = width.source(w, tap) {
+                            Self::add(fold, row, x.wrapping_add_signed(offset), along(X, CHANNELS), weights);
+                        }
+                    }
+                    let weight = if op == StencilOp::Linear {
+                        share::<N>(depth, d, d_tap) * share(height, h, h_tap)
+                    } else {
+                        one
+                    };
+                    let pairs = totals.iter_mut().zip(&*row);
+                    match fold {
+                        Fold::Max => pairs.for_each(|(total, &row)| *total = total.max(row)),
+                        _ => pairs.for_each(|(total, &row)| *total = *total + row * weight),
+                    }
+                }
+                if op == StencilOp::Mean {
+                    let taps = N::from_count(depth.taps * height.taps * width.taps);
+                    totals.iter_mut().for_each(|total| *total = *total / taps);
+                } else if strip.tracks[BIAS].first != 0 {
+                    Self::add(
+                        Fold::Sum,
+                        totals,
+                        strip.address(BIAS, &[channel]),
+                        along(BIAS, 0),
+                        Weights::All(one),
+                    );
+                }
+                let run = strip.run_at(at);
+                let out = strip.stencil.writer.target(&run, room.address());
+                totals.iter().enumerate().for_each(|(at, &total)| store(out, at, total));
+                strip.stencil.writer.write(&run, out);
+            }
+        }
+    }
+}

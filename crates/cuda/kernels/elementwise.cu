@@ -1,0 +1,82 @@
+// The elementwise family. A thread takes ROUNDS vectors of VECTOR neighbours.
+//
+// Set by the host: what numbers.cuh needs; Out, and In1 to In4; ARGUMENTS, the kind of each as a digit in
+// base 8; RANK, VECTOR, ROUNDS, THREADS; and Index, the type of a coordinate.
+#include "numbers.cuh"
+#include "random.cuh"
+#include "runs.cuh"
+
+// Operand n is kind n + 3.
+enum Kind { CONSTANT, POSITION, UNIFORM, INTEGER };
+constexpr int OUT = 0, POSITIONS = 5;
+
+struct Params {
+    Out* out;
+    const void* inputs[4];
+    u64 first_position, words[5][2];
+    Walk<RANK, 6> walk;
+};
+CHECK_PARAMS(Params);
+
+using Place = decltype(Params::walk)::Place<Index>;
+
+DEVICE u64 wide(u32 low, u32 high) { return u64(high) << 32 | low; }
+
+template <int AT> struct Argument {
+    static constexpr int KIND = ARGUMENTS >> 3 * AT & 7, OPERAND = KIND > INTEGER ? KIND - INTEGER : 1;
+    using In = Either<OPERAND <= 2, Either<OPERAND == 1, In1, In2>, Either<OPERAND == 3, In3, In4>>;
+    Run<In, VECTOR> run;
+
+    DEVICE void read(const Params& p, const Place& place) {
+        const In* first = static_cast<const In*>(p.inputs[OPERAND - 1]) + place.at.dot(p.walk.strides[OPERAND]);
+        if (KIND > INTEGER) run.read(first, p.walk.step(OPERAND), place.count);
+    }
+
+    DEVICE Number at(const Params& p, const Place& place, int i) const {
+        const u64 position = p.first_position + place.at.dot(p.walk.strides[POSITIONS]) + i * p.walk.step(POSITIONS);
+        const u64 seed = p.words[AT][0], size = p.words[AT][1];
+        if (KIND == CONSTANT) return bit_cast<Number>(seed);
+        if (KIND == POSITION) return Number(i64(position));
+        if (KIND == UNIFORM) {
+            constexpr bool IS_WIDE = same<Number, double>;
+            const Pack<u32, 4> words = philox(seed, position >> (IS_WIDE ? 1 : 2));
+            const u64 pair = position & (IS_WIDE ? 1 : 2) ? wide(words.at[2], words.at[3]) : wide(words.at[0], words.at[1]);
+            const u64 word = IS_WIDE || position & 1 ? pair : pair << 32;
+            return times(Number(word >> (64 - size) << (64 - size)), literal(0x1p-64));
+        }
+        if (KIND == INTEGER) {
+            const Pack<u32, 4> words = philox(seed, position);
+            const u64 low = wide(words.at[0], words.at[1]), high = wide(words.at[2], words.at[3]);
+            const u64 middle = high * size + __umul64hi(low, size);
+            return Number(i64(size == 0 ? high : __umul64hi(high, size) + (middle < high * size)));
+        }
+        return cast<Number>(run[i]);
+    }
+};
+
+struct Arguments {
+    Argument<0> a;
+    Argument<1> b;
+    Argument<2> c;
+    Argument<3> d;
+    Argument<4> e;
+};
+
+extern "C" __global__ void __launch_bounds__(THREADS) elementwise(const __grid_constant__ Params p) {
+    const auto place_of = [&](int round) { return p.walk.place((Index(blockIdx.x) * ROUNDS + round) * THREADS + Index(threadIdx.x), VECTOR); };
+    Arguments all[ROUNDS];
+#pragma unroll
+    for (int round = 0; round < ROUNDS; ++round) {
+        const Place place = place_of(round);
+        auto& [a, b, c, d, e] = all[round];
+        a.read(p, place), b.read(p, place), c.read(p, place), d.read(p, place), e.read(p, place);
+    }
+#pragma unroll
+    for (int round = 0; round < ROUNDS; ++round) {
+        const Place place = place_of(round);
+        const Arguments& own = all[round];
+        write_run<VECTOR>(p.out + place.at.dot(p.walk.strides[OUT]), p.walk.step(OUT), place.count, [&](int i) {
+            return formula({own.a.at(p, place, i), own.b.at(p, place, i), own.c.at(p, place, i), own.d.at(p, place, i), own.e.at(p, place, i)})[0];
+        });
+    }
+}

@@ -1,0 +1,51 @@
+// The primitives that formulas are written in, and then the formulas.
+//
+// Set by the host: Number, which is float, double or i64, and FORMULAS.
+#pragma once
+#include "elements.cuh"
+
+// Integers wrap.
+using Wrapping = Either<is_float<Number>, Number, u64>;
+
+DEVICE Number literal(double value) { return Number(value); }
+DEVICE Number plus(Number a, Number b) { return Wrapping(a) + Wrapping(b); }
+DEVICE Number minus(Number a, Number b) { return Wrapping(a) - Wrapping(b); }
+DEVICE Number times(Number a, Number b) { return Wrapping(a) * Wrapping(b); }
+DEVICE Number over(Number a, Number b) { return a / b; }
+DEVICE Number negated(Number x) { return -Wrapping(x); }
+DEVICE Number is_less(Number a, Number b) { return a < b; }
+DEVICE Number is_equal(Number a, Number b) { return a == b; }
+DEVICE Number choose(Number condition, Number yes, Number no) { return condition != 0 ? yes : no; }
+DEVICE Number greater_of(Number a, Number b) { return a > b || a != a ? a : b; }
+DEVICE Number lesser_of(Number a, Number b) { return a < b || a != a ? a : b; }
+
+using Real = Either<same<Number, float>, float, double>;
+DEVICE Number magnitude(Number x) { return is_float<Number> ? Number(fabs(Real(x))) : x < 0 ? negated(x) : x; }
+DEVICE Number exponential(Number x) { return exp(Real(x)); }
+DEVICE Number logarithm(Number x) { return log(Real(x)); }
+DEVICE Number root(Number x) { return sqrt(Real(x)); }
+
+DEVICE Number largest() {
+    constexpr u64 BITS = same<Number, float> ? 0x7f7fffff : same<Number, double> ? 0x7fefffffffffffff : 0x7fffffffffffffff;
+    return bit_cast<Number>(u64(BITS));
+}
+
+enum class Fold { Sum, Max, Min };
+
+DEVICE Number combine(Fold fold, Number a, Number b) {
+    return fold == Fold::Sum ? plus(a, b) : fold == Fold::Max ? greater_of(a, b) : lesser_of(a, b);
+}
+
+// What changes no result of a fold.
+DEVICE Number neutral(Fold fold) {
+    const Number beyond = is_float<Number> ? times(largest(), 2) : plus(largest(), fold == Fold::Max);
+    return fold == Fold::Sum ? 0 : fold == Fold::Max && is_float<Number> ? -beyond : beyond;
+}
+
+template <int COUNT> struct Numbers {
+    Number at[COUNT];
+
+    DEVICE Number operator[](int i) const { return at[i]; }
+};
+
+FORMULAS

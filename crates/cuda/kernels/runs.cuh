@@ -1,0 +1,64 @@
+// A few neighbours of a tensor, moved by one instruction where they lie so, and otherwise one by one.
+#pragma once
+#include "index.cuh"
+
+template <class T, int COUNT> struct Run {
+    using Values = Pack<T, COUNT>;
+    using Held = Either<(sizeof(Values) >= 4), Words<Values>, Values>;
+    Held held;
+
+    // The first `count`, and anything for the rest.
+    DEVICE void read(const T* first, i64 stride, int count) {
+        if (count >= COUNT && stride == 1 && Values::aligns(first)) {
+            held = *reinterpret_cast<const Held*>(first);
+            return;
+        }
+        Values values = {};
+        if (stride == 0 && count > 0) values.at[0] = *first;
+#pragma unroll
+        for (int i = 0; i < COUNT; ++i) {
+            if (stride == 0) values.at[i] = values.at[0];
+            else if (i < count) values.at[i] = first[i * stride];
+        }
+        held = bit_cast<Held>(values);
+    }
+
+    DEVICE T operator[](int i) const { return bit_cast<Values>(held).at[i]; }
+};
+
+// Writes `value_at` each of the first `count` neighbours.
+template <int COUNT, class T, class ValueAt> DEVICE void write_run(T* first, i64 stride, int count, ValueAt value_at) {
+    Pack<T, COUNT> values;
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i) values.at[i] = cast<T>(value_at(i));
+    if (count >= COUNT && stride == 1 && values.aligns(first)) {
+        using Held = typename Run<T, COUNT>::Held;
+        *reinterpret_cast<Held*>(first) = bit_cast<Held>(values);
+        return;
+    }
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i)
+        if (i < count) first[i * stride] = values.at[i];
+}
+
+// A box that is walked in vectors along its last dim, with the strides of several tracks.
+template <int DIMS, int TRACKS> struct Walk {
+    i64 vectors, columns;
+    // The last counts the vectors in a row.
+    Divisor extents[DIMS];
+    i64 strides[TRACKS][DIMS];
+
+    template <class Index> struct Place {
+        Coordinates<DIMS, Index> at;
+        // The elements that exist from here on in the row; none past the end of the walk.
+        int count;
+    };
+
+    template <class Index> DEVICE Place<Index> place(Index index, int vector) const {
+        Coordinates<DIMS, Index> at(index, extents);
+        at.at[DIMS - 1] *= vector;
+        return {at, index < Index(vectors) ? clamp_to(Index(columns) - at.at[DIMS - 1], 0, vector) : 0};
+    }
+
+    DEVICE i64 step(int track) const { return strides[track][DIMS - 1]; }
+};

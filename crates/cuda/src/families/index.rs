@@ -1,0 +1,137 @@
+//! `take.cu` and `scatter.cu`.
+
+use truespan_core::plan::Launch;
+use truespan_core::problem::Problem;
+use truespan_core::problem::index::{EARLIER, INDICES, IndexOp, OUT, SOURCE};
+use truespan_core::{Bindings, DType, KernelSpec, PerAxis, Result};
+
+use super::map::{THREADS, VECTOR_BYTES, index_type, strides};
+use super::{Recipe, Submit};
+use crate::command::{Command, Params};
+use crate::program::{Program, Value};
+
+const ROUNDS: u64 = 2;
+/// Warps that keep a large card busy. Each looks through all the indices, so more would cost time.
+const SCATTERING_WARPS: u64 = 8192;
+
+pub(super) struct Indexing<'a> {
+    problem: &'a Problem,
+    op: IndexOp,
+    vector: u64,
+    spec: KernelSpec,
+}
+
+/// A tensor of a scatter: its address, its dtype, and its strides along the columns and then one more axis.
+struct Side(u64, DType, PerAxis<i64>);
+
+impl<'a> Indexing<'a> {
+    pub fn new(problem: &'a Problem, op: IndexOp) -> Self {
+        let (dtype, columns) =
+            (problem.dtype(), problem.axes[..op.axis(problem)].last().map_or(1, |axis| axis.extent));
+        let vector = (VECTOR_BYTES / dtype.size()).min(columns.next_power_of_two());
+        let tiles_per_group = if op == IndexOp::Take { THREADS * ROUNDS } else { THREADS / 32 };
+        Self {
+            problem,
+            op,
+            vector,
+            spec: KernelSpec { tiles_per_group, ..op.spec(problem, vector, u64::MAX) },
+        }
+    }
+
+    fn program(&self, file: &'static str, rank: usize) -> Program {
+        Program::new(file)
+            .with("Given", self.problem.operands[INDICES].dtype)
+            .with("RANK", rank as u64)
+            .with("VECTOR", self.vector)
+    }
+
+    fn take(&self, launch: &Launch, bindings: &Bindings<'_>) -> Result<Command> {
+        let (axis, mut params) = (self.op.axis(self.problem), Params::default());
+        for window in &launch.windows {
+            params.words([bindings.address(window)?]);
+        }
+        let (tracks, rank) = (
+            [OUT, INDICES, SOURCE].map(|operand| strides(launch.windows.get(operand))),
+            axis.next_power_of_two(),
+        );
+        params.words(self.op.held(self.problem, launch)).signed([tracks[SOURCE][axis]]);
+        let vectors = params.walk(rank, &launch.piece.extents[..axis], self.vector, tracks);
+        let program = self
+            .program("take.cu", rank)
+            .with("T", Value::bits_of(self.problem.dtype()))
+            .with("ROUNDS", ROUNDS);
+        Ok(Command::new(
+            program.with("Index", index_type([vectors * self.vector])),
+            launch.groups,
+            THREADS,
+            params,
+        ))
+    }
+
+    /// One pass of a scatter: its updates, or else a copy of every position.
+    fn pass(
+        &self,
+        launch: &Launch,
+        bindings: &Bindings<'_>,
+        [to, from]: [&Side; 2],
+        copies: bool,
+    ) -> Result<Command> {
+        let (axis, indices, extents) =
+            (self.op.axis(self.problem), &launch.windows[INDICES], &launch.piece.extents);
+        let (rank, held, updates) = (axis.next_power_of_two(), extents[axis], extents[axis + 1]);
+        let mut walk = Params::default();
+        let vectors = walk.walk(
+            rank,
+            &extents[..axis],
+            self.vector,
+            [to, from].map(|side| side.2[..axis].iter().copied()),
+        );
+        let owners = 1 << (SCATTERING_WARPS / vectors.div_ceil(32)).min(held).min(updates).max(1).ilog2();
+        let mut params = Params::default();
+        params.words([to.0, from.0, bindings.address(indices)?]).words(self.op.held(self.problem, launch));
+        params.signed([to.2[axis], from.2[axis], indices.dims()[0].stride]).words([updates, owners]);
+        params.words(walk.as_words().iter().copied());
+        let adds = self.op == IndexOp::Scatter { adds: true };
+        let name = |side: &Side| if adds { side.1.into() } else { Value::bits_of(side.1) };
+        let program = self.program("scatter.cu", rank).with("To", name(to)).with("From", name(from));
+        let threads = if copies { vectors * held } else { vectors.next_multiple_of(32) * owners };
+        let program = program.with("ADDS", adds && !copies).with("COPIES", copies);
+        Ok(Command::new(program, threads.div_ceil(THREADS).min(launch.groups), THREADS, params))
+    }
+}
+
+impl Recipe for Indexing<'_> {
+    fn spec(&self) -> &KernelSpec {
+        &self.spec
+    }
+
+    fn workspace(&self, extents: &[u64]) -> u64 {
+        self.op.workspace(self.problem.dtype(), extents)
+    }
+
+    fn commands(&self, launch: &Launch, bindings: &Bindings<'_>, submit: &mut Submit<'_>) -> Result<()> {
+        if self.op == IndexOp::Take {
+            return submit(self.take(launch, bindings)?);
+        }
+        let side = |operand: usize| {
+            let window = &launch.windows[operand];
+            bindings.address(window).map(|address| Side(address, window.dtype(), strides(Some(window))))
+        };
+        let (out, earlier) = (side(OUT)?, side(EARLIER)?);
+        let apart = self
+            .op
+            .totals(launch)?
+            .map(|(window, strides)| Ok(Side(bindings.address(window)?, DType::F32, strides)));
+        let apart = apart.transpose()?;
+        let totals = apart.as_ref().unwrap_or(&out);
+        if !launch.resumes && totals.0 != earlier.0 {
+            submit(self.pass(launch, bindings, [totals, &earlier], true)?)?;
+        }
+        submit(self.pass(launch, bindings, [totals, &side(SOURCE)?], false)?)?;
+        if launch.finishes && apart.is_some() {
+            submit(self.pass(launch, bindings, [&out, totals], true)?)
+        } else {
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! `hopper/attention.cu` and `ampere/attention.cu`: attention of halves on tensor cores.
+
+use smallvec::smallvec;
+use truespan_core::plan::{Launch, Matrices};
+use truespan_core::problem::Problem;
+use truespan_core::problem::attention::{DEPTH, QUERIES, Scores, VALUE_DEPTH};
+use truespan_core::{Bindings, KernelSpec, Result};
+
+use super::ampere_gemm::panel_bytes;
+use super::heads::{Attending, Heads};
+use super::hopper_gemm::{
+    MMA_ROWS, SHARED_BYTES, SHARED_OVERHEAD, WARPGROUP, cluster_size, persistent_blocks, tensor_program,
+};
+use super::{Card, Cores, Recipe, Submit};
+use crate::command::Command;
+use crate::program::Program;
+use crate::tensor_map::{BOX_WIDTH, LINE_BYTES, TensorMap};
+
+const NARROW_HEAD: u64 = 80;
+const DEEPEST_HEAD: u64 = 256;
+const MOST_STAGES: u64 = 4;
+
+pub(super) struct TensorAttention {
+    heads: Heads,
+    card: Card,
+    /// The head dims, rounded up to what the instructions take.
+    depth: u64,
+    value_depth: u64,
+    /// Warpgroups that each take 64 queries.
+    consumers: u64,
+    spec: KernelSpec,
+}
+
+impl TensorAttention {
+    pub fn for_problem(problem: &Problem, scores: Scores, card: Card) -> Option<Self> {
+        let [depth, value_depth] = [DEPTH, VALUE_DEPTH].map(|axis| problem.axes[axis].extent);
+        // Unless it adjusts them, the kernel finds a row's peak before it scales the scores.
+        let keeps_order = scores.scale >= f32::MIN_POSITIVE.into() || scores.are_adjusted();
+        if !card.multiplies(problem.dtype()) || depth.max(value_depth) > DEEPEST_HEAD || !keeps_order {
+            return None;
+        }
+        let is_hopper = card.cores == Cores::Hopper;
+        let (depth, value_depth) =
+            (depth.next_multiple_of(16), value_depth.next_multiple_of(if is_hopper { 8 } else { 16 }));
+        let widest = depth.max(value_depth);
+        // As many as the registers hold beside the sums.
+        let keys = match value_depth {
+            _ if !is_hopper || widest > 128 => 64,
+            NARROW_HEAD => 112,
+            _ => 128,
+        };
+        // With narrow heads the softmax takes longer than the products, and a third consumer hides
+        // it: an eighth faster, if the longer tile wastes no more than that.
+        let padded = |consumers| problem.axes[QUERIES].extent.next_multiple_of(consumers * MMA_ROWS);
+        let takes_three = widest <= NARROW_HEAD && padded(3) / 9 * 8 < padded(2) && scores.mask.is_none();
+        let consumers = if is_hopper { 2 + u64::from(takes_three) } else { 1 };
+        let heads = Heads::new(problem, scores, keys, value_depth, true);
+        let demands = smallvec![
+            None,
+            Some(TensorMap::demand(4)),
+            Some(TensorMap::demand(3)),
+            Some(TensorMap::demand(3))
+        ];
+        let spec =
+            heads.spec(if is_hopper { "hopper attention" } else { "mma attention" }, consumers * MMA_ROWS);
+        Some(Self { heads, card, depth, value_depth, consumers, spec: KernelSpec { demands, ..spec } })
+    }
+
+    fn program(&self, file: &'static str) -> Program {
+        let program = self.heads.options(tensor_program(file, self.heads.dtype));
+        program.with("DEPTH", self.depth).with("VALUE_DEPTH", self.value_depth)
+    }
+
+    fn on_hopper(
+        &self,
+        launch: &Launch,
+        Attending { matrices: [q, k, v], items, mut params }: Attending,
+    ) -> Command {
+        let (queries, keys) = (self.consumers * MMA_ROWS, self.heads.keys);
+        let query_tiles = launch.piece.extents[QUERIES].div_ceil(queries);
+        let cluster = cluster_size(query_tiles, launch.groups);
+        let query_tiles = query_tiles.div_ceil(cluster);
+        params.words([query_tiles, items * query_tiles]);
+
+        let line_bytes = |depth: u64| depth.div_ceil(BOX_WIDTH) * LINE_BYTES;
+        let stage_bytes = keys * (line_bytes(self.depth) + line_bytes(self.value_depth));
+        let stages = (SHARED_BYTES - SHARED_OVERHEAD - queries * line_bytes(self.depth)) / stage_bytes;
+        let program = self
+            .program("hopper/attention.cu")
+            .with("CONSUMERS", self.consumers)
+            .with("STAGES", stages.min(MOST_STAGES))
+            .with("CLUSTER", cluster)
+            .with("CARRIES", launch.carry.is_some());
+        let boxed = [(q, queries), (k, keys / cluster), (v, keys / cluster)];
+        let maps = boxed.map(|(matrices, lines)| TensorMap::new(&matrices, Matrices::COLUMNS, lines)).into();
+        let blocks = persistent_blocks(self.card, launch, items * query_tiles, cluster);
+        let command = Command::new(program, blocks, (self.consumers + 1) * WARPGROUP, params);
+        Command { maps, ..command.with_shared(SHARED_BYTES) }
+    }
+
+    fn on_ampere(&self, launch: &Launch, Attending { items, mut params, .. }: Attending) -> Command {
+        let (queries, keys) = (self.consumers * MMA_ROWS, self.heads.keys);
+        let query_tiles = launch.piece.extents[QUERIES].div_ceil(queries);
+        params.divisors([query_tiles]).words([items * query_tiles]);
+        let shared = panel_bytes(queries + keys, self.depth) + panel_bytes(keys, self.value_depth);
+        Command::new(self.program("ampere/attention.cu"), launch.groups, self.consumers * WARPGROUP, params)
+            .with_shared(shared)
+    }
+}
+
+impl Recipe for TensorAttention {
+    fn spec(&self) -> &KernelSpec {
+        &self.spec
+    }
+
+    fn workspace(&self, extents: &[u64]) -> u64 {
+        self.heads.workspace(extents)
+    }
+
+    fn commands(&self, launch: &Launch, bindings: &Bindings<'_>, submit: &mut Submit<'_>) -> Result<()> {
+        self.heads.commands(launch, bindings, submit, |attending| match self.card.cores {
+            Cores::Hopper => self.on_hopper(launch, attending),
+            _ => self.on_ampere(launch, attending),
+        })
+    }
+}

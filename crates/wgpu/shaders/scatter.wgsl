@@ -1,0 +1,61 @@
+// Writes or adds through indices. A thread owns one column at every position that leaves one remainder by
+// the count of owners. It looks through all the indices for those, so each element takes its updates in
+// order, from one thread.
+//
+// Set by the host: what indexed.wgsl, numbers.wgsl and walk.wgsl need; TO and FROM, the dtypes of the totals
+// and of the updates; ADDS and THREADS. With COPIES it is instead a copy or cast of every position, each
+// with an owner, which starts or ends the totals.
+#include "indexed.wgsl"
+#include "numbers.wgsl"
+#include "walk.wgsl"
+
+const UPDATES = 0;
+const INDICES = 1;
+
+struct Params {
+    @size(32) axis: Indexed,
+    updates: i32,
+    // A power of two, unless it copies.
+    owners: i32,
+    // The totals' stride along the positions, and the updates' along theirs.
+    strides: vec2<i32>,
+    first_index: i32,
+    index_stride: i32,
+    // Over the columns. The low tracks are the totals and the updates.
+    walk: Walk,
+}
+
+fn read_total(index: i32) -> Wide {
+    let word = word_of(TO, index);
+    let high = atomicLoad(&out_words[word + i32(size_of(TO) == 8)]);
+    return Wide(extractBits(atomicLoad(&out_words[word]), shift_of(TO, index), bits_in(TO)), select(0, high, size_of(TO) == 8));
+}
+
+fn land(column: Place, position: i32, update: i32) {
+    let at = column.at.low.xy + vec2(position, update) * p.strides;
+    let given = read_element(UPDATES, FROM, at.y);
+    #if ADDS
+    write_element(TO, at.x, element_from(TO, plus(number_of(TO, read_total(at.x)), number_of(FROM, given))));
+    #else
+    write_element(TO, at.x, convert(FROM, TO, given));
+    #endif
+}
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(global_invocation_id) index: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
+    var owner = i32(index.x);
+    let column = locate(split(&owner, p.walk.steps));
+    if owner < p.owners {
+        #if COPIES
+        land(column, owner, owner);
+        #else
+        for (var update = 0; update < p.updates; update++) {
+            let position = position_of(p.axis, read_element(INDICES, GIVEN, p.first_index + update * p.index_stride));
+            if position >= 0 && (position & (p.owners - 1)) == owner {
+                land(column, position, update);
+            }
+        }
+        #endif
+    }
+    leave_mark(thread);
+}
