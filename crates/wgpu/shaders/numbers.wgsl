@@ -81,7 +81,11 @@ fn greater_of(a: Number, b: Number) -> Number { return select(b, a, precedes(b, 
 fn lesser_of(a: Number, b: Number) -> Number { return select(b, a, precedes(a, b) || is_nan(a)); }
 
 fn number_of(dtype: i32, bits: Wide) -> Number { return from_bits(convert(dtype, NUMBER, bits)); }
-fn element_from(dtype: i32, x: Number) -> Wide { return convert(NUMBER, dtype, to_bits(x)); }
+
+// Which of two NaNs an operation hands on may differ from lane to lane, so all are written alike.
+fn element_from(dtype: i32, x: Number) -> Wide {
+    return convert(NUMBER, dtype, select(to_bits(x), Wide(0x7fc00000, 0), is_nan(x)));
+}
 
 const SUM = 0;
 const MAX = 1;

@@ -14,6 +14,9 @@ using Stages = Ring<STAGES, (CONSUMERS + COLUMN_BOXES) * BOX_BYTES, CLUSTER>;
 DEVICE void multiply(Stages& ring, int consumer, int steps, float (&sums)[SUMS]) {
     Stages previous = ring;
     pin(sums);
+    // With a second way into the loop or round it, ptxas copies the sums, and runs the products one by one.
+    __builtin_assume(steps > 0);
+#pragma unroll 1
     for (int step = 0; step < steps; ++step) {
         const SharedOperand<A_ACROSS, BOX_BYTES> a(ring.data() + consumer * BOX_BYTES);
         const SharedOperand<B_ACROSS, BOX_BYTES> b(ring.data() + CONSUMERS * BOX_BYTES);

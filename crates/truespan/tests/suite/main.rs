@@ -9,8 +9,12 @@
 //! An absent target, or a test that memory cannot hold, is reported as ignored, with the reason.
 //! `TRUESPAN_REQUIRE=cuda,cpu-avx2` makes the absence of those targets a failure.
 //!
-//! `wgpu-plain` runs a row of the table only where it selects other shaders than `wgpu`: matmul,
-//! linear, patch-embed and attention, in the dtypes that the adapter has cooperative matrices for.
+//! `small_values` runs every row of the table in every dtype, and on a GPU so does every module. Elsewhere
+//! the costlier modules take some dtypes of each row and name the rest as ignored.
+//! `TRUESPAN_DTYPES=every` or `=some` chooses for all targets.
+//!
+//! `cuda-mma`, `cuda-general` and `wgpu-plain` run a row only where they select other kernels than their
+//! back end's best: products, convs and attention, in the dtypes that it has matrix instructions for.
 //! wgpu computes on no f64, so in place of those tests, [`wgpu`] sees that each is refused.
 //!
 //! A software adapter runs four of the giants; `--include-ignored` adds the others, which take hours.

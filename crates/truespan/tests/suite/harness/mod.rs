@@ -23,6 +23,10 @@ use truespan::{DType, Error, ErrorKind};
 
 use crate::table::{Row, rows};
 
+/// The rows whose kernels differ most from one dtype to another.
+const TUNED_ROWS: [&str; 9] =
+    ["copy", "cast", "pad", "check", "matmul", "linear", "conv", "patch_embed", "attention"];
+
 /// Why a test did not pass.
 pub enum Stop {
     Failed(String),
@@ -94,6 +98,11 @@ pub struct Module<'a> {
 
 impl Module<'_> {
     pub fn test(&mut self, name: impl Display, test: impl FnOnce(&Target) -> Verdict + Send + 'static) {
+        self.test_if(true, name, test);
+    }
+
+    /// A test that is not wanted is named as ignored.
+    fn test_if(&mut self, is_wanted: bool, name: impl Display, test: impl FnOnce(&Target) -> Verdict + Send + 'static) {
         let target = self.target;
         let run = move || match test(target) {
             Ok(()) => Ok(Completion::Completed),
@@ -102,19 +111,28 @@ impl Module<'_> {
         };
         let name = format!("{}::{}::{name}", target.name, self.name);
         let is_too_slow = target.is_software && self.name == "giants" && !is_giant_for_software(&name);
-        self.trials.push(Trial::ignorable_test(name, run).with_ignored_flag(is_too_slow));
+        self.trials.push(Trial::ignorable_test(name, run).with_ignored_flag(is_too_slow || !is_wanted));
     }
 
     /// A test for each dtype of each row of the table that it `applies` to.
     pub fn for_each_row(&mut self, suffix: &str, applies: fn(&Row) -> bool, test: RowTest) {
         let target = self.target;
-        for row in rows().iter().filter(|row| applies(row)) {
-            for &dtype in row.dtypes.iter().filter(|&&dtype| target.covers(row, dtype)) {
-                self.test(format_args!("{}_{dtype}{suffix}", row.name), move |target| {
-                    test(target, row, dtype)
-                });
+        for (turn, row) in rows().iter().enumerate().filter(|(_, row)| applies(row)) {
+            let dtypes: Vec<DType> = row.dtypes.iter().copied().filter(|&dtype| target.covers(row, dtype)).collect();
+            for (at, &dtype) in dtypes.iter().enumerate() {
+                let is_wanted = at == turn % dtypes.len() || self.always_takes(row, dtype);
+                let name = format_args!("{}_{dtype}{suffix}", row.name);
+                self.test_if(is_wanted, name, move |target| test(target, row, dtype));
             }
         }
+    }
+
+    /// Other dtypes take turns: rows that share a kernel cover them all together.
+    fn always_takes(&self, row: &Row, dtype: DType) -> bool {
+        let target = self.target;
+        let is_cheap = target.is_host() && target.leads && (self.name.starts_with("small_") || self.name == "thin");
+        let has_own_kernel = TUNED_ROWS.contains(&row.name) && (target.is_host() || dtype == DType::F16);
+        target.tries_every_dtype || self.name == "small_values" || is_cheap || has_own_kernel
     }
 }
 

@@ -148,12 +148,19 @@ impl<'a> Subject<'a> {
             None => (Array::new(&shape, dtype, returned.to_bytes()?), returned.count() * dtype.size()),
         };
         let taken = arena.audit()?;
-        let as_planned = taken == allocated + plan.scratch_bytes || !self.row.takes_out;
+        let as_planned = self.took_as_planned(taken, allocated + plan.scratch_bytes) || !self.row.takes_out;
         require!(
             as_planned,
             "{taken} bytes were allocated for a result of {allocated} and this plan: {plan}"
         );
         Ok(Outcome { result: result.holding(self.row.data), plan })
+    }
+
+    /// The check of indices takes a few bytes of its own, which only wgpu's count includes.
+    pub fn took_as_planned(&self, taken: u64, planned: u64) -> bool {
+        let has_indices = self.row.inputs(self.case, self.dtype).iter().any(|input| matches!(input.1, Data::Indices(_)));
+        let unplanned = if has_indices && self.device.kind() == DeviceKind::Wgpu { 4096 } else { 0 };
+        (planned..=planned + unplanned).contains(&taken)
     }
 
     /// What [`Self::run_on`] would do.

@@ -45,6 +45,8 @@ pub struct Target {
     pub in_host_memory: bool,
     /// Whether it is a wgpu adapter that runs on the host's processors.
     pub is_software: bool,
+    /// Whether the costlier modules run each row in all its dtypes.
+    pub tries_every_dtype: bool,
     /// For a GPU's lesser sets of kernels, the dtypes in which they differ from its best.
     pub only_in: Option<Vec<DType>>,
 }
@@ -57,6 +59,8 @@ pub fn targets() -> Result<Vec<Target>> {
         let in_host_memory =
             device.kind() == DeviceKind::Cpu || wgpu.as_ref().is_some_and(|wgpu| wgpu.shares_host_memory);
         let hosts_share = if in_host_memory { Device::cpu()?.free_memory() / 10 * 7 } else { u64::MAX };
+        let is_software = wgpu.as_ref().is_some_and(|wgpu| wgpu.is_software);
+        let is_gpu = device.kind() != DeviceKind::Cpu && !is_software;
         targets.push(Target {
             rethreaded: name
                 .strip_prefix("cpu-")
@@ -66,7 +70,8 @@ pub fn targets() -> Result<Vec<Target>> {
             leads: targets.iter().all(|earlier| earlier.device != device),
             budget: hosts_share.min(device.free_memory() / 10 * 9),
             in_host_memory,
-            is_software: wgpu.as_ref().is_some_and(|wgpu| wgpu.is_software),
+            is_software,
+            tries_every_dtype: std::env::var("TRUESPAN_DTYPES").map_or(is_gpu, |wanted| wanted == "every"),
             only_in: match name.as_str() {
                 "cuda-mma" | "cuda-general" => Some(vec![DType::F16, DType::BF16]),
                 _ => wgpu.filter(|_| name == "wgpu-plain").map(|wgpu| wgpu.cooperative),
