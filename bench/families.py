@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,7 @@ import torch.nn.functional as F
 
 import truespan as ts
 from contest import Bench, Ceiling, Contest, Row
-from measure import Work
+from measure import Work, agree
 
 Maker = Callable[[Bench], Contest]
 
@@ -31,12 +32,12 @@ def moving(ours: partial[Any], peer: Work, amount: int, ceiling: Ceiling = "copy
     return Contest(ours, {"PyTorch": peer}, ceiling, amount)
 
 
-def unary(op: Any, peer: Any, width: int = 4096, passes: int = 2) -> Maker:
+def unary(op: Any, peer: Any, width: int = 4096) -> Maker:
     """An op that reads a matrix, and writes as much."""
 
     def contest(bench: Bench) -> Contest:
-        x = matrix(bench, bench.size(cuda=width, cpu=min(width, 2**26)) if width > 2**16 else width)
-        return moving(partial(op, x), lambda: peer(x), passes * x.nbytes)
+        x = matrix(bench, width)
+        return moving(partial(op, x), lambda: peer(x), 2 * x.nbytes)
 
     return contest
 
@@ -48,6 +49,13 @@ def reduction(op: Any, peer: Any, axis: int | None, width: int = 4096) -> Maker:
         return moving(partial(op, x, axis), lambda: peer(x, axis), x.nbytes + written, "read")
 
     return contest
+
+
+def long_softmax(bench: Bench) -> Contest:
+    x = matrix(bench).reshape(4 if bench.cuda else 1, -1)
+    contest = moving(partial(ts.softmax, x), lambda: x.softmax(-1), 3 * x.nbytes)
+    # PyTorch's own sum of so many is too far off to compare with.
+    return replace(contest, agree=lambda: agree(contest.ours()[0], x[0].double().softmax(0)))
 
 
 def add(bench: Bench) -> Contest:
@@ -141,14 +149,19 @@ def depthwise(bench: Bench) -> Contest:
 
 
 def masked(bench: Bench, kind: str) -> Contest:
-    """Frames of 2048 tokens that see the earlier ones, or a window of that many on either side."""
+    """Frames of 2048 tokens that see the earlier ones, or a window of that many on either side.
+
+    An "additive" mask adds nothing to the open keys, and a "bias" adds a value of its own to each.
+    """
     heads, length = (16 if bench.cuda else 1), 8 * bench.size(cuda=2048, cpu=1024)
     q, k, v = (bench.random(1, heads, length, 128) for _ in range(3))
     place, frame = torch.arange(length, device=bench.device), length // 8
     keeps = place[:, None] // frame >= place // frame
     if kind == "window":
         keeps = (place[:, None] - place).abs() <= frame
-    mask = bench.random(length, length).masked_fill_(~keeps, -math.inf) if kind == "additive" else keeps
+    mask = keeps
+    if kind in ("additive", "bias"):
+        mask = bench.random(length, length).mul_(kind == "bias").masked_fill_(~keeps, -math.inf)
     closing: dict[str, Any] = {"window": (frame, frame)} if kind == "window" else {"mask": mask}
     return Contest(
         partial(ts.attention, q, k, v, **closing),
@@ -223,7 +236,7 @@ ROWS = [
     memory_bound("cumsum", partial(cumsum, axis=1)),
     memory_bound("softmax", unary(ts.softmax, partial(torch.softmax, dim=-1))),
     memory_bound("softmax-short-rows", unary(ts.softmax, partial(torch.softmax, dim=-1), 16)),
-    memory_bound("softmax-one-row", unary(ts.softmax, partial(torch.softmax, dim=-1), 2**28, passes=3)),
+    memory_bound("softmax-long-rows", long_softmax),
     memory_bound("layer-norm", partial(norm, width=1152, op=ts.layer_norm, peer=F.layer_norm)),
     memory_bound("rms-norm", partial(norm, width=5376, op=ts.rms_norm, peer=F.rms_norm)),
     memory_bound("rms-norm-heads", partial(norm, width=128, op=ts.rms_norm, peer=F.rms_norm)),
@@ -240,6 +253,7 @@ ROWS = [
     Row("conv-depthwise", depthwise),
     Row("attention-masked", partial(masked, kind="bool"), 0.7, 0.7, of_ceiling="always"),
     Row("attention-additive", partial(masked, kind="additive"), 0.7, 0.7, of_ceiling="always"),
+    Row("attention-bias", partial(masked, kind="bias")),
     Row("attention-window", partial(masked, kind="window"), 0.7, 0.7, of_ceiling="always"),
     Row("attention-packed", packed, 0.7, 0.7, of_ceiling="always"),
     Row("attention-1x512", wide_head),

@@ -85,7 +85,9 @@ OPERATORS |= {
     "Gelu": lambda ts, x, approximate="none": ts.gelu(x, approximate),
     "GlobalAveragePool": global_pool("mean"),
     "GlobalMaxPool": global_pool("max"),
-    "GroupNormalization": lambda ts, x, w, b, num_groups, epsilon=1e-5: ts.group_norm(x, num_groups, w, b, epsilon),
+    "GroupNormalization": lambda ts, x, w, b, num_groups, epsilon=1e-5: ts.group_norm(
+        x, num_groups, w, b, epsilon
+    ),
     "InstanceNormalization": lambda ts, x, w, b, epsilon=1e-5: ts.group_norm(x, x.shape[1], w, b, epsilon),
     "IsNaN": lambda ts, x: ts.not_equal(x, x),
     "Max": variadic("maximum"),
@@ -128,7 +130,9 @@ def gemm(ts, a, b, c=None, alpha=1.0, beta=1.0, transA=0, transB=0):
 @operator("Pad")
 def pad(ts, x, pads, value=None, axes=None, mode="constant"):
     before, after = pads.reshape(2, -1).tolist()
-    ends = dict(zip(range(x.ndim) if axes is None else axes.tolist(), zip(before, after, strict=True), strict=True))
+    ends = dict(
+        zip(range(x.ndim) if axes is None else axes.tolist(), zip(before, after, strict=True), strict=True)
+    )
     widths = {axis: (max(a, 0), max(b, 0)) for axis, (a, b) in ends.items()}
     padded = ts.pad(x, widths, mode, 0 if value is None else value.item())
     # A negative pad crops.
@@ -180,7 +184,9 @@ def gather_elements(ts, x, indices, axis=0):
 @operator("ScatterND")
 def scatter_rows(ts, x, indices, updates, reduction="none"):
     unmapped_if(reduction not in ("none", "add"), "scatter replaces or adds")
-    return ts.scatter(*flat_rows(x, indices), updates, reduce="add" if reduction == "add" else None).reshape(x.shape)
+    return ts.scatter(*flat_rows(x, indices), updates, reduce="add" if reduction == "add" else None).reshape(
+        x.shape
+    )
 
 
 @operator("Scatter", "ScatterElements")
@@ -288,7 +294,9 @@ def attention(ts, q, k, v, mask=None, past_k=None, past_v=None, lengths=None, **
     has_flat_heads = q.ndim == 3
     if has_flat_heads:
         counts = given["q_num_heads"], given["kv_num_heads"], given["kv_num_heads"]
-        q, k, v = (x.reshape(*x.shape[:2], n, -1).swapaxes(1, 2) for x, n in zip((q, k, v), counts, strict=True))
+        q, k, v = (
+            x.reshape(*x.shape[:2], n, -1).swapaxes(1, 2) for x, n in zip((q, k, v), counts, strict=True)
+        )
     if past_k is not None:
         k, v = ts.concat([past_k, k], 2), ts.concat([past_v, v], 2)
     (batch, heads, queries, _), keys = q.shape, k.shape[2]
@@ -301,11 +309,15 @@ def attention(ts, q, k, v, mask=None, past_k=None, past_v=None, lengths=None, **
     def attend(items, keys, before):
         """`before` is how many keys precede the first query's own."""
         causal = given.get("is_causal") and ("bottom_right" if before else "top_left")
-        unmapped_if(before and not causal and max(left, right) >= 0, "only a causal window is aligned at the end")
+        unmapped_if(
+            before and not causal and max(left, right) >= 0, "only a causal window is aligned at the end"
+        )
         keys = min(keys, before + queries) if causal and before else keys
         unmapped_if(causal and before and keys != before + queries, "causal is aligned at a corner")
         own = None if mask is None else mask[items, ..., :keys]
-        return ts.attention(q[items], k[items, :, :keys], v[items, :, :keys], mask=own, causal=causal or False, **options)
+        return ts.attention(
+            q[items], k[items, :, :keys], v[items, :, :keys], mask=own, causal=causal or False, **options
+        )
 
     if lengths is None:
         y = attend(slice(None), keys, 0 if past_k is None else past_k.shape[2])

@@ -165,7 +165,8 @@ def test_conv(mode, groups, device):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"stride": (2, 3), "padding": 1, "output_padding": (1, 0), "dilation": (1, 2), "groups": 2}]
+    "options",
+    [{}, {"stride": (2, 3), "padding": 1, "output_padding": (1, 0), "dilation": (1, 2), "groups": 2}],
 )
 def test_conv_transpose(options, device):
     x, w = torch.tensor(random(2, 4, 5, 6)), torch.tensor(random(4, 3, 3, 2))

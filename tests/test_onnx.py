@@ -49,7 +49,10 @@ def left_out(cases, notes):
         f"onnx {onnx.__version__} has {sum(map(len, cases.values()))} node tests. These do not map:",
         f"- {len(cases[None])} are graphs of several nodes, mostly another test's operator expanded",
         f"- {sum(others.values())} are of operators that truespan has no op for: {', '.join(sorted(others))}",
-        *(f"- {len(names)}, as {reason}: {', '.join(sorted(names))}" for reason, names in sorted(reasons.items())),
+        *(
+            f"- {len(names)}, as {reason}: {', '.join(sorted(names))}"
+            for reason, names in sorted(reasons.items())
+        ),
     ]
     notes.extend(lines)
 

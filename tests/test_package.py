@@ -35,10 +35,9 @@ def test_the_stubs_match_the_module():
     run(sys.executable, "-m", "mypy.stubtest", "truespan._native", "--mypy-config-file", "pyproject.toml")
 
 
-def test_the_reference_shows_what_happens():
-    outcome = doctest.testfile(
-        str(ROOT / "docs/python.md"), module_relative=False, optionflags=doctest.ELLIPSIS
-    )
+@pytest.mark.parametrize("page", ["python.md", "ops.md"])
+def test_the_reference_shows_what_happens(page):
+    outcome = doctest.testfile(str(ROOT / "docs" / page), module_relative=False, optionflags=doctest.ELLIPSIS)
     assert outcome.attempted > 0 == outcome.failed
 
 

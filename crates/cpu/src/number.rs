@@ -9,7 +9,7 @@ use truespan_core::formula::{Fold, Number};
 use crate::element::Element;
 
 /// A [`Number`] that lies in memory as its domain's dtype does.
-pub(crate) trait Plain: Number + Default + Send + Sync + 'static {
+pub(crate) trait Plain: Number + Default + PartialEq + Send + Sync + 'static {
     /// What a running sum is kept in.
     type Total: Plain;
     const LEAST: Self;
@@ -23,6 +23,12 @@ pub(crate) trait Plain: Number + Default + Send + Sync + 'static {
     fn to_count(self) -> u64;
     fn widen(self) -> Self::Total;
     fn narrow(total: Self::Total) -> Self;
+
+    /// Which of two NaNs an operation hands on may differ between a loop's vectors and its tail.
+    #[inline(always)]
+    fn canonical(self) -> Self {
+        self.is_nan().choose(self.constant(f64::NAN), self)
+    }
 
     /// What changes no result of `fold`.
     #[inline(always)]
@@ -62,7 +68,7 @@ macro_rules! inline {
 macro_rules! number {
     ($name:ident($raw:ty), $total:ident, [$least:expr, $most:expr], |$bits:ident| $from_bits:expr,
      [$add:path, $sub:path, $mul:path, $div:path, $neg:path], $($methods:tt)+) => {
-        #[derive(Clone, Copy, Default)]
+        #[derive(Clone, Copy, Default, PartialEq)]
         #[repr(transparent)]
         pub(crate) struct $name(pub $raw);
 

@@ -26,21 +26,25 @@ template <int AT> struct Argument {
     static constexpr int KIND = ARGUMENTS >> 3 * AT & 7, OPERAND = KIND > INTEGER ? KIND - INTEGER : 1;
     using In = Either<OPERAND <= 2, Either<OPERAND == 1, In1, In2>, Either<OPERAND == 3, In3, In4>>;
     Run<In, VECTOR> run;
+    // The latest random words, which neighbours share.
+    Pack<u32, 4> drawn;
+    u64 counter;
 
     DEVICE void read(const Params& p, const Place& place) {
         const In* first = static_cast<const In*>(p.inputs[OPERAND - 1]) + place.at.dot(p.walk.strides[OPERAND]);
         if (KIND > INTEGER) run.read(first, p.walk.step(OPERAND), place.count);
     }
 
-    DEVICE Number at(const Params& p, const Place& place, int i) const {
+    DEVICE Number at(const Params& p, const Place& place, int i) {
         const u64 position = p.first_position + place.at.dot(p.walk.strides[POSITIONS]) + i * p.walk.step(POSITIONS);
         const u64 seed = p.words[AT][0], size = p.words[AT][1];
         if (KIND == CONSTANT) return bit_cast<Number>(seed);
         if (KIND == POSITION) return Number(i64(position));
         if (KIND == UNIFORM) {
             constexpr bool IS_WIDE = same<Number, double>;
-            const Pack<u32, 4> words = philox(seed, position >> (IS_WIDE ? 1 : 2));
-            const u64 pair = position & (IS_WIDE ? 1 : 2) ? wide(words.at[2], words.at[3]) : wide(words.at[0], words.at[1]);
+            const u64 needed = position >> (IS_WIDE ? 1 : 2);
+            if (i == 0 || needed != counter) drawn = philox(seed, counter = needed);
+            const u64 pair = position & (IS_WIDE ? 1 : 2) ? wide(drawn.at[2], drawn.at[3]) : wide(drawn.at[0], drawn.at[1]);
             const u64 word = IS_WIDE || position & 1 ? pair : pair << 32;
             return times(Number(word >> (64 - size) << (64 - size)), literal(0x1p-64));
         }
@@ -74,9 +78,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) elementwise(const __grid_c
 #pragma unroll
     for (int round = 0; round < ROUNDS; ++round) {
         const Place place = place_of(round);
-        const Arguments& own = all[round];
+        Arguments& own = all[round];
         write_run<VECTOR>(p.out + place.at.dot(p.walk.strides[OUT]), p.walk.step(OUT), place.count, [&](int i) {
-            return formula({own.a.at(p, place, i), own.b.at(p, place, i), own.c.at(p, place, i), own.d.at(p, place, i), own.e.at(p, place, i)})[0];
+            const auto value = [&](auto& argument) { return argument.at(p, place, i); };
+            return canonical(formula({value(own.a), value(own.b), value(own.c), value(own.d), value(own.e)})[0]);
         });
     }
 }

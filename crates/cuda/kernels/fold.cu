@@ -2,7 +2,8 @@
 // in registers, as `Team` of the fold family lays down.
 //
 // Set by the host: what sweep.cuh needs; In, Weight and Bias; STEPS and FOLDS; MEMBERS, VECTOR, ROUNDS,
-// ACROSS and THREADS; HAS_WEIGHT and HAS_BIAS; GATHERS, SPREADS and FUSED.
+// ACROSS and THREADS; HAS_WEIGHT and HAS_BIAS, and STEADY, whether a chunk has one value of each; GATHERS,
+// SPREADS and FUSED.
 #include "sweep.cuh"
 
 constexpr int TEAMS = THREADS / MEMBERS;
@@ -58,7 +59,7 @@ struct Chunk {
     DEVICE int count(int round) const { return length - first(round); }
     DEVICE i64 offset(const Params& p, Track track, int round) const { return at.dot(p.strides[track]) + first(round) * p.steps[track]; }
 
-    template <class T> DEVICE void read(const Params& p, Track track, int round, Run<T, VECTOR>& run) const {
+    template <class T, int COUNT> DEVICE void read(const Params& p, Track track, int round, Run<T, COUNT>& run) const {
         run.read(static_cast<const T*>(p.inputs[track - X]) + offset(p, track, round), p.steps[track], count(round));
     }
 
@@ -73,7 +74,7 @@ struct Chunk {
                 Number own = neutral(fold);
 #pragma unroll
                 for (int i = 0; i < VECTOR; ++i) {
-                    const Number term = terms({cast<Number>(x[round][i]), Number(first(round) + i), state[0], state[1], state[2], state[3]})[step];
+                    const Number term = terms({cast<Number>(x[round][i]), Number(first(round)) + i, state[0], state[1], state[2], state[3]})[step];
                     if (i < count(round)) own = i ? combine(fold, own, term) : term;
                 }
                 total = combine(fold, total, own);
@@ -86,14 +87,15 @@ struct Chunk {
     DEVICE void apply(const Params& p, const Numbers<3>& found) const {
 #pragma unroll
         for (int round = 0; round < ROUNDS; ++round) {
-            Run<Weight, VECTOR> weights;
-            Run<Bias, VECTOR> biases;
+            constexpr int EACH = STEADY ? 1 : VECTOR;
+            Run<Weight, EACH> weights;
+            Run<Bias, EACH> biases;
             if (HAS_WEIGHT) read(p, WEIGHT, round, weights);
             if (HAS_BIAS) read(p, BIAS, round, biases);
             write_run<VECTOR>(p.out + offset(p, OUT, round), p.steps[OUT], count(round), [&](int i) {
                 Number result = applied({cast<Number>(x[round][i]), found[0], found[1], found[2]})[0];
-                if (HAS_WEIGHT) result = times(result, cast<Number>(weights[i]));
-                return HAS_BIAS ? plus(result, cast<Number>(biases[i])) : result;
+                if (HAS_WEIGHT) result = times(result, cast<Number>(weights[i % EACH]));
+                return HAS_BIAS ? plus(result, cast<Number>(biases[i % EACH])) : result;
             });
         }
     }

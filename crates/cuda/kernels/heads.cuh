@@ -26,6 +26,9 @@ struct Heads {
     Matrices<T> out;
     Matrices<const T> q, k, v;
     Matrices<const Mask> mask;
+    // On tensor cores, what mask_bits.cu and mask_reach.cu make of it.
+    Matrices<const u32> packed;
+    Matrices<const int> reaches;
     // Null if it is not wanted.
     Matrices<float> lse;
     // A row for each query: the state to resume from, and the states to leave, a column for each segment.
@@ -41,11 +44,15 @@ struct Heads {
     DEVICE bool resumes_in(i64 segment) const { return SPLITS ? segment == 0 && phase > 0 : resumes; }
     DEVICE bool leaves_states() const { return SPLITS || !finishes; }
 
-    // A product as a score, under the mask's element at `given` unless that is null.
+    DEVICE Real scaled(Real product) const {
+        const Real score = product * Real(scale);
+        return CAPS ? tanh(score * Real(1 / softcap)) * Real(softcap) : score;
+    }
+
+    // A product as a score, under the mask's element at `given`.
     DEVICE Real adjusted(Real product, const Mask* given) const {
-        Real score = product * Real(scale);
-        if (CAPS) score = tanh(score * Real(1 / softcap)) * Real(softcap);
-        if constexpr (HAS_MASK && !same<Mask, u32>) {
+        Real score = scaled(product);
+        if constexpr (HAS_MASK) {
             // A closed key's product may be NaN.
             const Real added = cast<Real>(*given);
             if (same<Mask, boolean> ? added == 0 : added == MINUS_INFINITY) return MINUS_INFINITY;

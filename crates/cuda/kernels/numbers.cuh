@@ -16,8 +16,23 @@ DEVICE Number negated(Number x) { return -Wrapping(x); }
 DEVICE Number is_less(Number a, Number b) { return a < b; }
 DEVICE Number is_equal(Number a, Number b) { return a == b; }
 DEVICE Number choose(Number condition, Number yes, Number no) { return condition != 0 ? yes : no; }
-DEVICE Number greater_of(Number a, Number b) { return a > b || a != a ? a : b; }
-DEVICE Number lesser_of(Number a, Number b) { return a < b || a != a ? a : b; }
+
+template <class N> DEVICE N greater_of(N a, N b) { return a > b || a != a ? a : b; }
+template <class N> DEVICE N lesser_of(N a, N b) { return a < b || a != a ? a : b; }
+#if __CUDA_ARCH__ >= 800
+template <> DEVICE float greater_of(float a, float b) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+
+template <> DEVICE float lesser_of(float a, float b) {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+#endif
+
+// Which of two NaNs an operation on doubles hands on may differ between variants of a kernel.
+DEVICE Number canonical(Number x) { return same<Number, double> && x != x ? bit_cast<Number>(0x7ff8ull << 48) : x; }
 
 using Real = Either<same<Number, float>, float, double>;
 DEVICE Number magnitude(Number x) { return is_float<Number> ? Number(fabs(Real(x))) : x < 0 ? negated(x) : x; }

@@ -14,11 +14,13 @@ template <class T, int COUNT> struct Run {
             return;
         }
         Values values = {};
-        if (stride == 0 && count > 0) values.at[0] = *first;
+        if (count > 0 && stride == 0) {
 #pragma unroll
-        for (int i = 0; i < COUNT; ++i) {
-            if (stride == 0) values.at[i] = values.at[0];
-            else if (i < count) values.at[i] = first[i * stride];
+            for (int i = 0; i < COUNT; ++i) values.at[i] = *first;
+        } else if (count > 0) {
+            // The last is read again in place of the rest: a branch round each load would wait for it.
+#pragma unroll
+            for (int i = 0; i < COUNT; first += ++i < count ? stride : 0) values.at[i] = *first;
         }
         held = bit_cast<Held>(values);
     }
@@ -37,8 +39,8 @@ template <int COUNT, class T, class ValueAt> DEVICE void write_run(T* first, i64
         return;
     }
 #pragma unroll
-    for (int i = 0; i < COUNT; ++i)
-        if (i < count) first[i * stride] = values.at[i];
+    for (int i = 0; i < COUNT; ++i, first += stride)
+        if (i < count) *first = values.at[i];
 }
 
 // A box that is walked in vectors along its last dim, with the strides of several tracks.

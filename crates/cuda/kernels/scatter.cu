@@ -1,24 +1,28 @@
-// Writes or adds through indices. A warp owns 32 vectors of columns at every position that leaves one
-// remainder by the count of owners. It looks through all the indices for those, so each element takes its
-// updates in order, from one thread.
+// Writes or adds through indices, so that each element takes its updates in order. The passes are those
+// that the host's `Pass` describes.
 //
 // Set by the host: To and From, the types of the totals and of the updates; Given, that of the indices;
-// ADDS, RANK, VECTOR and THREADS. With COPIES it is instead a copy or cast of every position, which starts
-// or ends the totals.
+// PASS; MARKED, whether the positions have marks; ADDS, RANK, VECTOR and THREADS.
 #include "indexed.cuh"
 
+enum Pass { COPY, UNMARK, MARK, ALONE, IN_ORDER };
 enum Track { TO, FROM };
 
 struct Params {
     To* to;
     const From* from;
     const Given* indices;
+    // For each position, its last update, or if they are added their count. After them, whether any has two.
+    u32* marks;
     Indexed axis;
     // Along the positions, and along the updates.
     i64 to_stride, from_stride, index_stride;
     // The owners are a power of two.
     i64 updates, owners;
+    Divisor vectors;
     Walk<RANK, 2> columns;
+
+    DEVICE i64 position(i64 update) const { return update < updates ? axis.position(indices[update * index_stride]) : -1; }
 };
 CHECK_PARAMS(Params);
 
@@ -35,28 +39,47 @@ DEVICE void land(const Params& p, const Place& place, i64 position, i64 update) 
     });
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) scatter(const __grid_constant__ Params p) {
+DEVICE void mark(const Params& p, i64 update) {
+    const i64 position = p.position(update);
+    if (PASS == UNMARK && update == 0) p.marks[p.axis.held] = 0;
+    if (position < 0) return;
+    if (PASS == UNMARK) p.marks[position] = 0;
+    else if (!ADDS) atomicMax(p.marks + position, u32(update));
+    else if (atomicAdd(p.marks + position, 1) == 1) p.marks[p.axis.held] = 1;
+}
+
+// A warp owns 32 vectors of columns at every position that leaves one remainder by the count of owners. It
+// looks through all the indices for those.
+DEVICE void land_in_order(const Params& p, i64 warp) {
     constexpr int AHEAD = 4;
-    const i64 thread = i64(blockIdx.x) * THREADS + threadIdx.x, threads = i64(gridDim.x) * THREADS, vectors = p.columns.vectors;
-    if (COPIES) {
-        for (i64 index = thread; index < vectors * p.axis.held; index += threads)
-            land(p, p.columns.place(index % vectors, VECTOR), index / vectors, index / vectors);
-        return;
-    }
     const int lane = threadIdx.x % 32;
-    for (i64 warp = thread / 32; warp < divide_up(vectors, 32) * p.owners; warp += threads / 32) {
-        const Place place = p.columns.place(warp / p.owners * 32 + lane, VECTOR);
-        for (i64 first = 0; first < p.updates; first += 32 * AHEAD) {
-            i64 positions[AHEAD];
+    const Place place = p.columns.place(warp / p.owners * 32 + lane, VECTOR);
+    for (i64 first = 0; first < p.updates; first += 32 * AHEAD) {
+        i64 positions[AHEAD];
 #pragma unroll
-            for (int i = 0; i < AHEAD; ++i) {
-                const i64 update = first + 32 * i + lane;
-                positions[i] = update < p.updates ? p.axis.position(p.indices[update * p.index_stride]) : -1;
-            }
+        for (int i = 0; i < AHEAD; ++i) positions[i] = p.position(first + 32 * i + lane);
 #pragma unroll
-            for (int i = 0; i < AHEAD; ++i)
-                for (u32 own = __ballot_sync(~0u, positions[i] >= 0 && ((positions[i] ^ warp) & (p.owners - 1)) == 0); own; own &= own - 1)
-                    land(p, place, __shfl_sync(~0u, positions[i], __ffs(own) - 1), first + 32 * i + __ffs(own) - 1);
+        for (int i = 0; i < AHEAD; ++i) {
+            const bool is_own = positions[i] >= 0 && ((positions[i] ^ warp) & (p.owners - 1)) == 0 && (!MARKED || p.marks[positions[i]] > 1);
+            for (u32 own = __ballot_sync(~0u, is_own); own; own &= own - 1)
+                land(p, place, __shfl_sync(~0u, positions[i], __ffs(own) - 1), first + 32 * i + __ffs(own) - 1);
+        }
+    }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) scatter(const __grid_constant__ Params p) {
+    const i64 thread = i64(blockIdx.x) * THREADS + threadIdx.x, threads = i64(gridDim.x) * THREADS, vectors = p.vectors.value;
+    if (PASS == UNMARK || PASS == MARK) {
+        for (i64 update = thread; update < p.updates; update += threads) mark(p, update);
+    } else if (PASS == IN_ORDER) {
+        if (MARKED && !p.marks[p.axis.held]) return;
+        for (i64 warp = thread / 32; warp < divide_up(vectors, 32) * p.owners; warp += threads / 32) land_in_order(p, warp);
+    } else {
+        for (i64 index = thread; index < vectors * (PASS == COPY ? p.axis.held : p.updates); index += threads) {
+            i64 row = index;
+            const Place place = p.columns.place(p.vectors.split(row), VECTOR);
+            const i64 position = PASS == COPY ? row : p.position(row);
+            if (PASS == COPY || (position >= 0 && p.marks[position] == (ADDS ? 1 : row))) land(p, place, position, row);
         }
     }
 }

@@ -46,7 +46,17 @@ template <class Visit> DEVICE void read_tap(const Params& p, const T* line, Inde
     const Index start = at * Index(axis.step) + tap * Index(axis.dilation) + Index(axis.shift);
     const bool is_even = !DIVIDES && start >= 0 && start + (count - 1) * Index(axis.step) < Index(axis.length);
     const bool is_doubled = OP == NEAREST && VECTOR > 1 && axis.step == 1 && axis.divisor.value == 2 && axis.phase == 0;
-    if (ALONG_CHANNELS || is_even) {
+    const T* pairs = line + (start & ~Index(1));
+    const bool is_halved = !ALONG_CHANNELS && is_even && axis.step == 2 && p.x_strides[2] == 1 &&
+                           (start | 1) + 2 * (VECTOR - 1) < Index(axis.length) && Pack<T, VECTOR>::aligns(pairs);
+    if (is_halved) {
+        const Pack<T, VECTOR> halves[2] = {Pack<T, VECTOR>::load(pairs), Pack<T, VECTOR>::load(pairs + VECTOR)};
+#pragma unroll
+        for (int i = 0; i < VECTOR; ++i) {
+            const T even = halves[2 * i / VECTOR].at[2 * i % VECTOR], odd = halves[2 * i / VECTOR].at[2 * i % VECTOR + 1];
+            visit(i, start & 1 ? odd : even, first);
+        }
+    } else if (ALONG_CHANNELS || is_even) {
         if (!first.exists) return;
         Run<T, VECTOR> run;
         run.read(line + first.position * p.x_strides[2], ALONG_CHANNELS ? p.walk.step(X) : axis.step * p.x_strides[2], count);

@@ -41,6 +41,7 @@ pub(crate) const KERNELS: &[(&str, &str)] = files![
     "stencil.cu",
     "take.cu",
     "tensor/mask_bits.cu",
+    "tensor/mask_reach.cu",
     "transpose.cu",
 ];
 

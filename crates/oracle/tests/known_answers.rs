@@ -159,3 +159,70 @@ fn the_slack_of_attention_refuses_a_dropped_key() {
         assert!(pairs.filter(|(right, short)| right.admits(format.cast(short.value))).count() < 32);
     }
 }
+
+fn reals(values: &[f64]) -> Vec<Value> {
+    values.iter().copied().map(Float).collect()
+}
+
+fn assert_near(expected: Expected, value: f64) {
+    assert!((expected.value.real() - value).abs() <= 1e-13 * value.abs(), "{expected} is not {value}");
+}
+
+/// The values are those of Python's `math`.
+#[test]
+fn activations_have_their_values_in_the_tails_too() {
+    for (name, x, value) in [
+        ("gelu", -9.0, -1.015729565358458e-18),
+        ("gelu", -0.3, -0.1146265733433142),
+        ("gelu", 1.5, 1.399789198096713),
+        ("gelu_tanh", -1.0, -0.15880800939172324),
+        ("silu", -30.0, -2.8072868906517896e-12),
+    ] {
+        assert_near(function(name, &[Float(x)], Format::F64), value);
+    }
+}
+
+#[test]
+fn reductions_prefer_the_first_extreme_and_any_nan() {
+    let of = |name, row: &[f64]| reduce(name, &reals(row), Format::F32).value.real();
+    assert_eq!(
+        ["argmax", "argmin", "sum", "mean"].map(|name| of(name, &[2., 7., 0., 7.])),
+        [1., 2., 16., 4.]
+    );
+    assert_eq!(["any", "all"].map(|name| of(name, &[2., 0.])), [1., 0.]);
+    assert_eq!(of("argmin", &[-9., f64::NAN, f64::NAN]), 1.0);
+    assert!(of("max", &[1., f64::NAN, 2.]).is_nan());
+}
+
+#[test]
+fn rows_are_rescaled_by_their_own_statistics() {
+    assert_near(softmax(&reals(&[0., 3f64.ln(), f64::NEG_INFINITY]), Format::F32)[1], 0.75);
+    let row = reals(&[999_999., 1_000_001.]);
+    let centred = Norm::new(&row, true, 3.0, Format::F32).of(row[0], Some(Float(4.)), Some(Float(10.)));
+    assert_near(centred, 8.0);
+    assert!(!centred.admits(Float(8.0001)), "a large mean must not widen the slack");
+    assert_near(Norm::new(&reals(&[1., 7.]), false, 0.0, Format::F32).of(Float(7.), None, None), 1.4);
+}
+
+#[test]
+fn windows_transpose_pool_and_upsample() {
+    let (x, w) = (table(&[1, 1, 3], &[1., 2., 4.]), table(&[1, 1, 3], &[100., 10., 1.]));
+    let line = |count: u64, element: &dyn Fn(&[u64]) -> Expected| -> Vec<f64> {
+        (0..count).map(|at| element(&[0, 0, at]).value.real()).collect()
+    };
+    let window = Conv { before: vec![1], ..Conv::strided(&[2], false) };
+    let spread = line(5, &|at| window.transposed_element(&x, &w, None, Format::F32, at));
+    assert_eq!(spread, [10., 201., 20., 402., 40.]);
+    assert_eq!(line(2, &|at| window.pooled(&x, &[2], false, Format::F32, at)), [0.5, 3.]);
+    assert_eq!(line(2, &|at| window.pooled(&x, &[2], true, Format::F32, at)), [1., 4.]);
+    let doubled = |is_linear| Upsample { scale: vec![[2, 1]], is_linear, channels_last: false };
+    assert_eq!(line(6, &|at| doubled(false).element(&x, Format::F32, at)), [1., 1., 2., 2., 4., 4.]);
+    assert_eq!(line(6, &|at| doubled(true).element(&x, Format::F32, at)), [1., 1.25, 1.75, 2.5, 3.5, 4.]);
+}
+
+#[test]
+fn merging_weighs_parts_by_their_masses() {
+    let [value, lse] = merged(&[[4., 0.], [f64::NAN, f64::NEG_INFINITY], [8., 3f64.ln()]], Format::F32);
+    assert_near(value, 7.0);
+    assert_near(lse, 4f64.ln());
+}

@@ -170,7 +170,8 @@ fn forecast(
     let mut forecast = Forecast::default();
     let mut schedules = steps.iter().map(|step| step.schedule(device, limits, context));
     while let Some(schedule) = schedules.next() {
-        let schedule = schedule.map_err(|cause| cause.or_greedier(schedules.by_ref().filter_map(Result::err)))?;
+        let schedule =
+            schedule.map_err(|cause| cause.or_greedier(schedules.by_ref().filter_map(Result::err)))?;
         forecast.add(schedule.kernel_name(), schedule.summary());
     }
     Ok(forecast)
@@ -196,7 +197,8 @@ pub(crate) fn run(
     let (steps, limits, context) = (lower(op, arguments, out)?, setting.limits_on(device), &setting.context);
     let Some((first, rest)) = steps.split_first() else { return Ok(()) };
     // Nothing is written until every problem is known to fit. The later ones are planned again as they run.
-    let (schedule, later) = (first.schedule(device, limits, context), forecast(rest, device, limits, context));
+    let (schedule, later) =
+        (first.schedule(device, limits, context), forecast(rest, device, limits, context));
     let schedule = schedule.map_err(|cause| cause.or_greedier(later.as_ref().err().cloned().into_iter()))?;
     let summary = schedule.summary().then(later?.summary);
     let scratch = &setting.scratch(summary.scratch_bytes, device)?;

@@ -63,7 +63,8 @@ impl Streaming<'_> {
             let (mut forecast, mut needs) = (Forecast::default(), Needs::default());
             let mut relays = steps.iter().map(|step| self.relay(step, limits, budget));
             while let Some(relay) = relays.next() {
-                let relay = relay.map_err(|cause| cause.or_greedier(relays.by_ref().filter_map(Result::err)))?;
+                let relay =
+                    relay.map_err(|cause| cause.or_greedier(relays.by_ref().filter_map(Result::err)))?;
                 forecast.add(relay.kernel_name(), relay.summary());
                 needs.cover(relay.needs());
             }

@@ -1,21 +1,16 @@
 // Attention for any float dtype, head dim, strides and adapter. A group takes 64 queries, and streams the
 // keys past them 64 at a time, once for each slice of 128 values.
 //
-// Set by the host: what heads.wgsl needs; T, THREADS, and LEVELS, which is 2 for so many keys that the totals are themselves
-// summed in runs.
-#include "heads.wgsl"
+// Set by the host: what heads.wgsl and segments.wgsl need; T and THREADS.
 #include "panels.wgsl"
+#include "segments.wgsl"
 
-const SLICE = 2 * TILE;
-const BLOCKS_IN_A_RUN = 256;
-// A slice's carried row is the peak, and for each level the mass and the sums.
-const LEVEL_WORDS = 1 + SLICE;
-const SLICE_WORDS = 1 + LEVELS * LEVEL_WORDS;
+const_assert SLICE == 2 * TILE;
 
 // For each key, the weights of 16 quads of queries.
 var<workgroup> weights: array<vec4<f32>, TILE * PITCH>;
 
-// Four rows of one level: their masses, and their sums for two quads of values, 64 apart.
+// Four rows: their masses, and their sums for two quads of values, 64 apart.
 struct Totals { masses: vec4<f32>, low: mat4x4<f32>, high: mat4x4<f32> }
 
 fn decay_and_add(sums: mat4x4<f32>, decays: vec4<f32>, added: mat4x4<f32>) -> mat4x4<f32> {
@@ -96,60 +91,62 @@ fn weigh_values(thread: i32, corner: i32, columns: i32, keys: i32) -> Totals {
     return sums;
 }
 
-// `first` is the level's first word in the first of `rows` rows; `column` is the thread's in the slice.
-fn resume_level(first: i32, rows: i32, column: i32) -> Totals {
-    var totals = Totals(read_carried(first, p.carry.row_stride, rows), mat4x4<f32>(), mat4x4<f32>());
+// `state` is that of the first of `rows` rows; `column` is the thread's in the slice.
+fn resume(state: i32, rows: i32, column: i32) -> Totals {
+    var totals = Totals(read_carried(state + MASS, p.carry.row_stride, rows), mat4x4<f32>(), mat4x4<f32>());
     #unroll
     for (var row = 0; row < 4; row++) {
-        totals.low[row] = read_carried(first + row * p.carry.row_stride + 1 + column, 1, 4 * (rows - row));
-        totals.high[row] = read_carried(first + row * p.carry.row_stride + 1 + TILE + column, 1, 4 * (rows - row));
+        let first = state + row * p.carry.row_stride + SUMS + column;
+        totals.low[row] = read_carried(first, 1, 4 * (rows - row));
+        totals.high[row] = read_carried(first + TILE, 1, 4 * (rows - row));
     }
     return totals;
 }
 
-fn suspend_level(first: i32, rows: i32, column: i32, totals: Totals) {
-    write_carried(first, p.carry.row_stride, select(0, rows, column == 0), totals.masses);
-    #unroll
-    for (var row = 0; row < 4; row++) {
-        write_carried(first + row * p.carry.row_stride + 1 + column, 1, 4 * (rows - row), totals.low[row]);
-        write_carried(first + row * p.carry.row_stride + 1 + TILE + column, 1, 4 * (rows - row), totals.high[row]);
+// A segment's state goes to the workspace, and that of all keys so far to the carry.
+fn leave(first: i32, count: i32, values: vec4<f32>) {
+    if !SPLITS {
+        write_carried(first, 1, count, values);
+        return;
+    }
+    for (var i = 0; i < min(count, 4); i++) {
+        atomicStore(&workspace[first + i], bitcast<u32>(values[i]));
     }
 }
 
-fn attend(thread: i32, item: vec3<i32>, first_row: i32, slice: i32) {
+fn attend(thread: i32, head: i32, first_row: i32, segment: i32, slice: i32) {
+    let item = item_at(head, p.batch);
     let own = vec2(first_row + thread / SIDE * 4, thread % SIDE * 4);
-    let state = index_in(p.carry, item, own.x, 0) + slice * SLICE_WORDS;
-    let resumed_rows = (p.queries - own.x) * p.resumes;
-    var peaks = select(vec4(LOWEST), read_carried(state, p.carry.row_stride, resumed_rows), p.resumes != 0);
-    var near = resume_level(state + 1, resumed_rows, own.y);
-    var far = resume_level(state + 1 + LEVEL_WORDS, resumed_rows * (LEVELS - 1), own.y);
+    let carried = index_in(p.carry, item, own.x, 0) + slice * SLICE_WORDS;
+    let resumes = select(p.resumes != 0, segment == 0 && p.phase > 0, SPLITS);
+    let resumed_rows = select(0, p.queries - own.x, resumes);
+    var peaks = select(vec4(LOWEST), read_carried(carried, p.carry.row_stride, resumed_rows), resumes);
+    var totals = resume(carried, resumed_rows, own.y);
 
-    let open = open_keys(first_row, first_row + TILE, TILE);
+    let open = keys_in(segment, open_keys(first_row, first_row + TILE, TILE));
     for (var first_key = open.x; first_key < open.y; first_key += TILE) {
         let keys = min(open.y - first_key, TILE);
         let new_peaks = weigh(thread, compute_scores(thread, item, first_row, first_key, keys), peaks);
         let decays = select(exp2((peaks - new_peaks) * RATE), vec4(1.0), peaks == new_peaks);
         peaks = new_peaks;
         let corner = index_in(p.v, item, first_key, slice * SLICE);
-        near = join(near, decays, weigh_values(thread, corner, p.value_depth - slice * SLICE, keys));
-        if LEVELS > 1 {
-            far = join(far, decays, Totals());
-            if (p.first_block + u32(first_key / TILE) + 1) % BLOCKS_IN_A_RUN == 0 {
-                far = join(far, vec4(1.0), near);
-                near = Totals();
-            }
-        }
+        totals = join(totals, decays, weigh_values(thread, corner, p.value_depth - slice * SLICE, keys));
     }
 
-    if p.finishes == 0 {
+    if SPLITS || p.finishes == 0 {
         // Every thread of a row has read the row's state before one of them overwrites it.
         storageBarrier();
-        write_carried(state, p.carry.row_stride, select(0, p.queries - own.x, own.y == 0), peaks);
-        suspend_level(state + 1, p.queries - own.x, own.y, near);
-        suspend_level(state + 1 + LEVEL_WORDS, (p.queries - own.x) * (LEVELS - 1), own.y, far);
+        #unroll
+        for (var row = 0; row < 4; row++) {
+            if own.x + row < p.queries {
+                let state = select(carried + row * p.carry.row_stride, state_of(head, own.x + row, segment, slice), SPLITS);
+                leave(state, select(0, 2, own.y == 0), vec4(peaks[row], totals.masses[row], 0.0, 0.0));
+                leave(state + SUMS + own.y, 4, totals.low[row]);
+                leave(state + SUMS + TILE + own.y, 4, totals.high[row]);
+            }
+        }
         return;
     }
-    let totals = join(far, vec4(1.0), near);
     #unroll
     for (var row = 0; row < 4; row++) {
         write_result(item, own.x + row, slice * SLICE + own.y, totals.low[row], totals.masses[row]);
@@ -164,8 +161,13 @@ fn attend(thread: i32, item: vec3<i32>, first_row: i32, slice: i32) {
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     var rest = i32(group.x);
     let first_row = split(&rest, (p.queries + TILE - 1) / TILE) * TILE;
-    for (var slice = 0; slice * SLICE < p.value_depth; slice++) {
-        attend(i32(thread), item_at(rest, p.batch), first_row, slice);
+    // A launch that starts inside a segment may have one more of them than it has groups for.
+    let groups = select(1, (p.keys + SEGMENT - 1) / SEGMENT, SPLITS);
+    let first_segment = split(&rest, groups);
+    for (var segment = first_segment; segment < segments(); segment += groups) {
+        for (var slice = 0; slice < slices(); slice++) {
+            attend(i32(thread), rest, first_row, segment, slice);
+        }
     }
     leave_mark(thread);
 }

@@ -1,4 +1,4 @@
-// What both attention shaders share.
+// What the attention shaders share.
 //
 // Set by the host: ADJUSTS, whether there is a softcap or a mask, and then the formula of tanh.
 #include "reals.wgsl"
@@ -31,8 +31,10 @@ struct Params {
     gives_lse: i32,
     resumes: i32,
     finishes: i32,
-    // The number, from logical index 0, of the launch's first block of keys. It wraps.
-    first_block: u32,
+    // The number of the launch's first segment of keys, which wraps, and how many of those keys
+    // earlier launches took.
+    first_segment: u32,
+    phase: i32,
     out: Matrices,
     q: Matrices,
     k: Matrices,

@@ -79,7 +79,8 @@ impl Adapter {
         ensure!(
             suffices,
             Device,
-            "{} has under 27 KiB of workgroup memory, 8 storage bindings or 256 threads in a group",
+            "{} has under {LEAST_WORKGROUP_BYTES} bytes of workgroup memory, {STORAGE_BINDINGS} storage \
+             bindings or {THREADS} threads in a group",
             info.name
         );
         let wanted = Features::SUBGROUP

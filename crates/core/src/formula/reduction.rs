@@ -78,16 +78,19 @@ impl Reduction {
     }
 
     /// Whether the result is the position of an element. The second step finds it in its chunk.
+    #[inline(always)]
     pub const fn locates(self) -> bool {
         matches!(self, Self::ArgMax | Self::ArgMin)
     }
 
     /// Whether the row's state is [`applied`](Self::applied) to each of its elements.
+    #[inline(always)]
     pub const fn applies(self) -> bool {
         matches!(self, Self::Softmax | Self::RmsNorm | Self::Standardize)
     }
 
     /// Whether each element's result is the sum of the row up to it.
+    #[inline(always)]
     pub const fn scans(self) -> bool {
         matches!(self, Self::CumSum)
     }

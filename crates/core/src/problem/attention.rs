@@ -11,7 +11,7 @@
 use super::{Axis, Family, Operand, Problem, View};
 use crate::DType;
 use crate::plan::Piece;
-use crate::wide::clamp_signed;
+use crate::wide::{clamp_signed, product};
 
 pub const OUT: usize = 0;
 pub const Q: usize = 1;
@@ -64,6 +64,13 @@ impl Scores {
             clamp_signed(edge.map_or(open, |edge| shift.saturating_add(edge.into())).clamp(least, most))
         })
     }
+}
+
+/// The most states that a piece of these extents leaves: one for each row and each segment of keys that
+/// it touches. It may start inside a segment.
+pub fn segment_states(extents: &[u64], segment: u64) -> u64 {
+    let segments = extents[KEYS].saturating_sub(1).div_ceil(segment).saturating_add(1);
+    product(extents[..KEYS].iter().copied().chain([segments]))
 }
 
 /// The views are the operands, with their dims in the order above.

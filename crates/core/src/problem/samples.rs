@@ -179,8 +179,11 @@ fn folds() -> Result<Vec<Problem>> {
 }
 
 fn indexings() -> Result<Vec<Problem>> {
-    let (table, indices, mut problems) = (matrix(90, 70, false)?, Layout::contiguous(&[90])?, Vec::new());
-    for (dtype, given) in [(DType::Bool, DType::U8), (DType::F16, DType::I64), (DType::I64, DType::I32)] {
+    let mut problems = Vec::new();
+    for (dtype, given, rows) in
+        [(DType::Bool, DType::U8, 90), (DType::F16, DType::I64, 900), (DType::I64, DType::I32, 90)]
+    {
+        let (table, indices) = (matrix(rows, 70, false)?, Layout::contiguous(&[rows])?);
         let (table, indices) = (view(&table, dtype), view(&indices, given));
         problems.push(index::take(table, table, indices, 0)?);
         problems.extend([false, true].map(|adds| index::scatter(table, indices, table, 0, adds)));

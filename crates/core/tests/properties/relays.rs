@@ -126,12 +126,13 @@ impl Backend for Machine<'_> {
 }
 
 /// Each element of a shipment: its cell in the slot, and the label of its place on the host.
-fn cargo(problem: &Problem, &Shipment { operand, bytes, ref route }: &Shipment) -> Vec<((u64, i64), Label)> {
+fn cargo(problem: &Problem, shipment: &Shipment) -> Vec<((u64, i64), Label)> {
+    let &Shipment { operand, is_output, bytes, ref route } = shipment;
     let size = problem.operands[operand].dtype.size() as i64;
     let pairs: Vec<[i64; 2]> = match route {
         Route::Direct(first) => (0..bytes as i64 / size).map(|at| [at, *first as i64 / size + at]).collect(),
         Route::Mirrored(copies) => {
-            let sides = if operand == 0 { [1, 0] } else { [0, 1] };
+            let sides = if is_output { [1, 0] } else { [0, 1] };
             let each = copies.iter().map(|copy| sides.map(|side| all_offsets(&copy.operands[side])));
             each.flat_map(|[slot, host]| slot.into_iter().zip(host).map(<[i64; 2]>::from)).collect()
         }

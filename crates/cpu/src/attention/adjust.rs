@@ -10,6 +10,7 @@ use crate::autovec::{Compiled, Routine, compiled};
 use crate::element::{Bf16, Bool, Element, F16};
 use crate::gemm::matrix::Matrix;
 use crate::number::{Double, Plain, Single};
+use crate::simd::Address;
 
 /// The products of some keys with some rows, to be turned into scores in place.
 #[derive(Clone, Copy)]
@@ -22,20 +23,71 @@ pub struct Adjustment {
     pub rows: usize,
 }
 
-/// The routine for a problem, unless its scores are its products. Under a bool mask alone they are
+/// What a mask does to some keys of some rows.
+#[derive(Clone, Copy, Default)]
+pub struct Effect {
+    pub opens_any: bool,
+    /// Whether it closes any, or adds to any.
+    pub changes_any: bool,
+}
+
+/// A mask of keys by rows, and its extents.
+type Patch = (Matrix, [usize; 2]);
+
+#[derive(Clone, Copy)]
+pub struct Routines {
+    pub adjust: Compiled<Adjustment>,
+    pub survey: Compiled<Patch, Effect>,
+}
+
+/// The routines for a problem, unless its scores are its products. Under a bool mask alone they are
 /// left unscaled, as they are without one.
-pub fn routine(isa: Isa, dtype: DType, scores: Scores) -> Result<Option<Compiled<Adjustment>>> {
+pub fn routines(isa: Isa, dtype: DType, scores: Scores) -> Result<Option<Routines>> {
+    fn of<N: Plain, Mask: Element>(isa: Isa) -> Routines {
+        Routines {
+            adjust: compiled::<Adjust<N, Mask>, _, _>(isa),
+            survey: compiled::<Survey<N, Mask>, _, _>(isa),
+        }
+    }
     Ok(Some(match (dtype == DType::F64, scores.mask) {
         (_, None) if scores.softcap.is_none() => return Ok(None),
-        (false, None | Some(DType::Bool)) => compiled::<Adjust<Single, Bool>, _, _>(isa),
-        (false, Some(DType::F16)) => compiled::<Adjust<Single, F16>, _, _>(isa),
-        (false, Some(DType::BF16)) => compiled::<Adjust<Single, Bf16>, _, _>(isa),
-        (false, Some(DType::F32)) => compiled::<Adjust<Single, f32>, _, _>(isa),
-        (true, None | Some(DType::Bool)) => compiled::<Adjust<Double, Bool>, _, _>(isa),
-        (true, Some(DType::F32)) => compiled::<Adjust<Double, f32>, _, _>(isa),
-        (true, Some(DType::F64)) => compiled::<Adjust<Double, f64>, _, _>(isa),
+        (false, None | Some(DType::Bool)) => of::<Single, Bool>(isa),
+        (false, Some(DType::F16)) => of::<Single, F16>(isa),
+        (false, Some(DType::BF16)) => of::<Single, Bf16>(isa),
+        (false, Some(DType::F32)) => of::<Single, f32>(isa),
+        (true, None | Some(DType::Bool)) => of::<Double, Bool>(isa),
+        (true, Some(DType::F32)) => of::<Double, f32>(isa),
+        (true, Some(DType::F64)) => of::<Double, f64>(isa),
         (_, Some(other)) => return Err(error!(DType, "a mask of {other} does not suit {dtype}")),
     }))
+}
+
+struct Survey<N, Mask>(PhantomData<(N, Mask)>);
+
+impl<N: Plain, Mask: Element> Routine<Patch, Effect> for Survey<N, Mask> {
+    #[inline(always)]
+    unsafe fn run((mask, [keys, rows]): Patch) -> Effect {
+        let (zero, is_bool) = (N::default(), size_of::<Mask>() == 1);
+        let [closed, idle] = if is_bool { [zero, zero.constant(1.0)] } else { [N::LEAST, zero] };
+        let (mut opens_any, mut changes_any) = (false, false);
+        for row in 0..if mask.strides[1] == 0 { 1 } else { rows } {
+            let mut look = |address: Address| {
+                // SAFETY: the caller vouches for the mask.
+                let given = N::of(unsafe { address.read::<Mask>() });
+                opens_any |= given != closed;
+                changes_any |= given != idle;
+            };
+            if mask.strides[0] == size_of::<Mask>() as isize {
+                (0..keys).for_each(|key| look(mask.at(0, row).plus(key * size_of::<Mask>())));
+            } else {
+                (0..keys).for_each(|key| look(mask.at(key, row)));
+            }
+            if opens_any && changes_any {
+                break;
+            }
+        }
+        Effect { opens_any, changes_any }
+    }
 }
 
 struct Adjust<N, Mask>(PhantomData<(N, Mask)>);

@@ -20,13 +20,11 @@ use truespan_core::problem::attention::{
 };
 use truespan_core::{Bindings, Context, Kernel, KernelSpec, Limits, Result, Tiling, ensure};
 
-use self::adjust::Adjustment;
 use self::rows::Operands;
 use self::softmax::{Softmax, Step};
 use self::state::State;
 use self::stream::Stream;
 use crate::Cpu;
-use crate::autovec::Compiled;
 use crate::gemm::crew::{self, Crew, product};
 use crate::gemm::matrix::Array;
 use crate::gemm::size::Size;
@@ -68,7 +66,7 @@ impl Form for Forms {
 struct Recipe {
     forms: Forms,
     scores: Scores,
-    adjust: Option<Compiled<Adjustment>>,
+    adjust: Option<adjust::Routines>,
     softmax: Softmax,
     depth: usize,
     value_depth: usize,
@@ -100,7 +98,7 @@ pub fn select<'a>(
     ensure!(widest <= MOST_DEPTH, OutOfMemory, "a head dim of {widest} fits no workspace; use a smaller one");
     let block = 1 << (BLOCK_WINDOW / element / widest).clamp(per_word, MOST_BLOCK).ilog2();
     let is_long = word == size_of::<f32>() && keys > SEGMENT;
-    let adjust = adjust::routine(cpu.isa(), problem.dtype(), scores)?;
+    let adjust = adjust::routines(cpu.isa(), problem.dtype(), scores)?;
     let recipe =
         Recipe { forms, scores, adjust, softmax: Softmax::new(scores), depth, value_depth, block, is_long };
 

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use truespan_core::problem::attention::{GROUP, KEYS, QUERIES};
 
-use super::adjust::Adjustment;
+use super::adjust::{Adjustment, Effect};
 use super::rows::{Operands, Run};
 use super::softmax::Step;
 use super::state::{self, State};
@@ -59,6 +59,8 @@ struct Block {
     k: Matrix,
     /// Value depth by words of keys.
     v: Matrix,
+    /// Whether the mask changes any score of the panel at hand.
+    is_masked: bool,
 }
 
 impl<'a> Stream<'a> {
@@ -186,14 +188,21 @@ impl<'a> Stream<'a> {
                 if keys.start > 0 && keys.start.is_multiple_of(KEYS_PER_POLL) && worker.must_stop() {
                     return;
                 }
-                let block = self.pack(keys.clone(), [k, v], [k_room, v_room]);
+                let mut packed = None;
                 for (index, panel) in panels.clone().enumerate() {
+                    let effect = self.survey(operands, head, &panel, &keys);
+                    if !effect.opens_any {
+                        continue;
+                    }
+                    let block =
+                        packed.get_or_insert_with(|| self.pack(keys.clone(), [k, v], [k_room, v_room]));
+                    block.is_masked = effect.changes_any;
                     let next = keys.end + index * ahead;
                     let count = ahead.min(open.saturating_sub(next));
                     let ahead = [(k, recipe.depth), (v, recipe.value_depth)].map(|(matrix, depth)| {
                         Runs::of(matrix.from(next, 0), [count, depth], routines.element)
                     });
-                    self.attend(operands, head, &panel, &block, scores, ahead);
+                    self.attend(operands, head, &panel, block, scores, ahead);
                 }
                 if (first_key + keys.end).is_multiple_of(SEGMENT) {
                     merge();
@@ -295,6 +304,27 @@ impl<'a> Stream<'a> {
         }
     }
 
+    unsafe fn survey(
+        &self,
+        operands: &Operands<'_>,
+        head: [usize; 2],
+        panel: &Panel,
+        keys: &Range<usize>,
+    ) -> Effect {
+        let (Some(mask), Some(routines)) = (&operands.mask, self.recipe.adjust) else {
+            return Effect { opens_any: true, changes_any: false };
+        };
+        operands.runs(head, panel.rows.clone()).fold(Effect::default(), |all, run| {
+            let patch = mask.matrix(&run.first, [KEYS, QUERIES]).from(keys.start, 0);
+            // SAFETY: the caller's.
+            let own = unsafe { (routines.survey)((patch, [keys.len(), run.count])) };
+            Effect {
+                opens_any: all.opens_any | own.opens_any,
+                changes_any: all.changes_any | own.changes_any,
+            }
+        })
+    }
+
     unsafe fn pack(&self, keys: Range<usize>, [k, v]: [Matrix; 2], [k_room, v_room]: [Address; 2]) -> Block {
         let (recipe, routines) = (self.recipe, &self.recipe.forms.gemm);
         let (k, v) = (k.from(keys.start, 0), v.from(keys.start, 0).transposed());
@@ -302,7 +332,12 @@ impl<'a> Stream<'a> {
         // SAFETY: the caller's.
         unsafe {
             (routines.pack)(v, [recipe.value_depth, keys.len()], packed_v);
-            Block { k: routines.rows_of(k, [keys.len(), recipe.depth], k_room), v: packed_v, keys }
+            Block {
+                k: routines.rows_of(k, [keys.len(), recipe.depth], k_room),
+                v: packed_v,
+                keys,
+                is_masked: true,
+            }
         }
     }
 
@@ -353,11 +388,12 @@ impl<'a> Stream<'a> {
         unsafe {
             (routines.multiply)(&scoring);
             for (run, adjust) in
-                operands.runs(head, panel.rows.clone()).filter_map(|run| Some((run, recipe.adjust?)))
+                operands.runs(head, panel.rows.clone()).filter_map(|run| Some((run, recipe.adjust?.adjust)))
             {
                 let mask = operands
                     .mask
                     .as_ref()
+                    .filter(|_| block.is_masked)
                     .map(|mask| mask.matrix(&run.first, [KEYS, QUERIES]).from(block.keys.start, 0));
                 adjust(Adjustment {
                     scores: recipe.scores,

@@ -7,7 +7,7 @@ use truespan_core::formula::Reduction;
 use truespan_core::problem::fold::track;
 
 use super::{Kept, LINES, Task};
-use crate::autovec::{Routine, load, store};
+use crate::autovec::{LINE_BYTES, Routine, load, prefetch, store};
 use crate::gemm::blocks;
 use crate::number::Plain;
 use crate::walk::{Buffer, Loop, Nest};
@@ -17,6 +17,12 @@ pub(super) struct Across<N>(PhantomData<N>);
 
 /// What each step has found, by step and then by chunk.
 type Found<N> = [[N; LINES]; 3];
+
+/// Where the numbers of a slab start, and the bytes from one term's to the next.
+type Slab = (usize, isize);
+
+/// How many terms ahead their lines are asked for. Far apart, no processor sees them coming.
+const AHEAD: isize = 4;
 
 impl<N: Plain> Routine<usize> for Across<N> {
     #[inline(always)]
@@ -46,8 +52,7 @@ impl<N: Plain> Task<'_, N> {
         slab
     }
 
-    /// Where the numbers of a slab start, and the bytes from one term's to the next.
-    unsafe fn read(&self, operand: usize, terms: &Range<usize>, room: &mut Buffer) -> Option<(usize, isize)> {
+    unsafe fn read(&self, operand: usize, terms: &Range<usize>, room: &mut Buffer) -> Option<Slab> {
         let (converter, slab) = (self.fold.converters[operand]?, self.slab(operand, terms));
         if operand == track::X && converter.is_direct() && self.chunks.is_packed(operand, size_of::<N>()) {
             return Some((slab.firsts[0], self.steps[operand]));
@@ -67,10 +72,14 @@ unsafe fn run<N: Plain>(task: &Task<'_, N>, reduction: Reduction) {
     let mut line = 0;
     // SAFETY: the caller's.
     unsafe {
+        // Short chunks are one slab, which is read once for all the steps.
+        let mut room = Buffer::new();
+        let only = task.slabs().next().filter(|terms| terms.end == task.length);
+        let held = only.and_then(|terms| task.read(track::X, &terms, &mut room));
         if task.gathers {
-            take_step::<N, 0>(task, reduction, &mut found);
-            take_step::<N, 1>(task, reduction, &mut found);
-            take_step::<N, 2>(task, reduction, &mut found);
+            take_step::<N, 0>(task, reduction, held, &mut found);
+            take_step::<N, 1>(task, reduction, held, &mut found);
+            take_step::<N, 2>(task, reduction, held, &mut found);
         }
         let state = |found: &Found<N>, line: usize| [count, found[0][line], found[1][line], found[2][line]];
         if !task.spreads && is_fused {
@@ -95,7 +104,7 @@ unsafe fn run<N: Plain>(task: &Task<'_, N>, reduction: Reduction) {
             let total = [counts[line], found[0][line], found[1][line], found[2][line]];
             [found[0][line], found[1][line], found[2][line]] = reduction.finished(total, task.epsilon());
         }
-        spread(task, reduction, &found, &mut sums);
+        spread(task, reduction, held, &found, &mut sums);
     }
 }
 
@@ -103,6 +112,7 @@ unsafe fn run<N: Plain>(task: &Task<'_, N>, reduction: Reduction) {
 unsafe fn take_step<N: Plain, const STEP: usize>(
     task: &Task<'_, N>,
     reduction: Reduction,
+    held: Option<Slab>,
     found: &mut Found<N>,
 ) {
     let Some(&fold) = reduction.folds().get(STEP) else { return };
@@ -111,8 +121,15 @@ unsafe fn take_step<N: Plain, const STEP: usize>(
     let mut totals = [N::neutral(fold); LINES];
     for terms in task.slabs() {
         // SAFETY: the caller's.
-        let Some((mut x, pitch)) = (unsafe { task.read(track::X, &terms, &mut room) }) else { return };
+        let Some((mut x, pitch)) = held.or_else(|| unsafe { task.read(track::X, &terms, &mut room) }) else {
+            return;
+        };
+        let bytes = lines * size_of::<N>();
         for index in terms.map(N::from_count) {
+            if pitch.unsigned_abs() > bytes {
+                let ahead = x.wrapping_add_signed(pitch.wrapping_mul(AHEAD));
+                (0..bytes).step_by(LINE_BYTES).for_each(|at| prefetch(ahead.wrapping_add(at)));
+            }
             for line in 0..lines {
                 // SAFETY: each term has a number for every line.
                 let element = unsafe { load(x, line) };
@@ -132,6 +149,7 @@ unsafe fn take_step<N: Plain, const STEP: usize>(
 unsafe fn spread<N: Plain>(
     task: &Task<'_, N>,
     reduction: Reduction,
+    held: Option<Slab>,
     found: &Found<N>,
     sums: &mut [N::Total; LINES],
 ) {
@@ -141,7 +159,9 @@ unsafe fn spread<N: Plain>(
         // SAFETY: the caller's, and each term has a number for every line.
         unsafe {
             let (slab, writer) = (task.slab(track::OUT, &terms), task.fold.converters[track::OUT]);
-            let (Some((mut x, pitch)), Some(writer)) = (task.read(track::X, &terms, x_room), writer) else {
+            let (Some((mut x, pitch)), Some(writer)) =
+                (held.or_else(|| task.read(track::X, &terms, x_room)), writer)
+            else {
                 return;
             };
             let out = writer.target(&slab, out_room.address());

@@ -1,4 +1,4 @@
-//! Chunks that lie in runs, one at a time. Element `i` goes to strand `i % 32`; each strand folds its
+//! Chunks that lie in runs, one at a time. Element `i` goes to strand `i % 128`; each strand folds its
 //! terms in order, and the strands are folded by halves.
 
 use std::marker::PhantomData;
@@ -11,7 +11,8 @@ use crate::autovec::{Routine, load, store};
 use crate::number::Plain;
 use crate::walk::{Buffer, Nest};
 
-const STRANDS: usize = 32;
+/// So many that they stay in memory, where the compiler vectorises a loop over them.
+const STRANDS: usize = 128;
 
 /// Takes the address of a [`Task`].
 pub(super) struct Along<N>(PhantomData<N>);
@@ -113,24 +114,21 @@ unsafe fn take_step<N: Plain, const STEP: usize>(
     state: &mut State<N>,
 ) {
     let Some(&fold) = reduction.folds().get(STEP) else { return };
-    let (mut strands, found, whole) = ([N::neutral(fold); STRANDS], *state, length / STRANDS * STRANDS);
-    // SAFETY: the caller's.
-    unsafe {
-        for first in (0..whole).step_by(STRANDS) {
-            for (at, strand) in (first..).zip(&mut strands) {
-                *strand = fold
-                    .combine(*strand, reduction.terms(load(x, at), N::from_index(at as i32), found)[STEP]);
-            }
-        }
-        for (at, strand) in (whole..length).zip(&mut strands) {
-            *strand =
-                fold.combine(*strand, reduction.terms(load(x, at), N::from_index(at as i32), found)[STEP]);
+    let (mut strands, found) = ([N::neutral(fold); STRANDS], *state);
+    for first in (0..length).step_by(STRANDS) {
+        for (at, strand) in (first..length).zip(&mut strands) {
+            // SAFETY: the caller's.
+            let element = unsafe { load(x, at) };
+            *strand = fold.combine(*strand, reduction.terms(element, N::from_index(at as i32), found)[STEP]);
         }
     }
-    for half in [16, 8, 4, 2, 1] {
-        for at in 0..half {
-            strands[at] = fold.combine(strands[at], strands[at + half]);
+    let mut half = length.next_power_of_two().min(STRANDS) / 2;
+    while half > 0 {
+        let (earlier, later) = strands.split_at_mut(half);
+        for (earlier, later) in earlier.iter_mut().zip(later) {
+            *earlier = fold.combine(*earlier, *later);
         }
+        half /= 2;
     }
     state[1 + STEP] = reduction.settled(strands[0], found[0])[STEP];
 }

@@ -35,7 +35,7 @@ impl<N: Plain> Routine<Batch> for Evaluate<N> {
                     unsafe {
                         let [a, b, c, d, e] = arguments;
                         let values = [load::<N>(a, at), load(b, at), load(c, at), load(d, at), load(e, at)];
-                        store(out, at, function.apply(values));
+                        store(out, at, function.apply(values).canonical());
                     }
                 }
             },

@@ -145,8 +145,8 @@ impl<T: Element, N: Plain> Routine<usize> for Folded<T, N> {
                             StencilOp::Linear => Weights::All(share(width, w, tap)),
                             _ => Weights::All(one),
                         };
-                        if is_tabled {
-                            for (total, &(offset, weight)) in row.iter_mut().zip(&tables[tap]) {
+                        if let Some(table) = tables.get(tap).filter(|_| is_tabled) {
+                            for (total, &(offset, weight)) in row.iter_mut().zip(table) {
                                 *total = *total + Self::number(x, 1, offset) * weight;
                             }
                         } else if strip.inner == WIDTH {

@@ -63,7 +63,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) ampere_attention(const __g
         const int first_query = (p.query_tiles.value - 1 - p.query_tiles.split(item)) * QUERIES, segment = p.segments.split(item);
         const int first_row = first_query + threadIdx.x / WARPGROUP * MMA_ROWS;
         const Coordinates<3> at(item, p.batch);
-        const Keys open = p.open_keys(first_query, first_query + QUERIES, segment, KEYS);
+        const Keys open = open_keys(p, at, first_query, first_query + QUERIES, segment);
         Softmax softmax{float(p.rate)};
         float sums[SUMS] = {};
         if (p.resumes_in(segment)) resume_rows(p, at, first_row, softmax, sums);

@@ -49,8 +49,8 @@ struct Tile {
         item = index / query_tiles;
         segment = SPLITS ? p.segments.split(item) : 0;
         first_query = first_of_cluster + rank_in_cluster() * QUERIES;
-        const Keys open = p.open_keys(first_of_cluster, first_of_cluster + CLUSTER * QUERIES, segment, KEYS);
-        first_block = WINDOWED || SPLITS ? int(open.first) / KEYS : 0;
+        const Keys open = open_keys(p, Coordinates<3>(item, p.batch), first_of_cluster, first_of_cluster + CLUSTER * QUERIES, segment);
+        first_block = WINDOWED || SPLITS || HAS_MASK ? int(open.first) / KEYS : 0;
         end_block = divide_up(int(open.end), KEYS);
     }
 };

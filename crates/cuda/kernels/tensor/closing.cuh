@@ -1,39 +1,70 @@
 // What comes between a block's products and its softmax: the cap, the mask and the band.
 //
-// Set by the host: MASK_BITS, whether a bool mask has been packed by mask_bits.cu, and WINDOWED.
+// Set by the host: WINDOWED.
 #pragma once
 #include "softmax.cuh"
 
+constexpr bool ADDS = HAS_MASK && !same<Mask, boolean>;
+
+// The keys that the band and the mask leave to some query from `first` to `end`.
+DEVICE Keys open_keys(const Heads& p, const Coordinates<3>& at, int first, int end, int segment) {
+    const Keys band = p.open_keys(first, end, segment, KEYS);
+    if (!HAS_MASK) return band;
+    int reach[2] = {0x7fffffff, 0};
+    for (int row = first; row < min(end, int(p.queries)); row += MMA_ROWS) {
+        const int* own = p.reaches.at(at, row / MMA_ROWS, 0);
+        reach[0] = min(reach[0], own[0]), reach[1] = max(reach[1], own[1]);
+    }
+    return {max(band.first, i64(reach[0]) * KEYS), min(band.end, i64(reach[1]) * KEYS)};
+}
+
 struct Closing {
     const Heads& p;
-    // The warpgroup's first row, and where this thread's two start in the mask.
+    // The warpgroup's first row, and where this thread's two start in the mask and in its packed form.
     int first_row;
     const Mask* masks[2];
-    u32 bits[2];
+    const u32* packed[2];
+    u32 bits[2], adds[2];
 
     DEVICE Closing(const Heads& p, const Coordinates<3>& at, int first_row) : p(p), first_row(first_row) {
 #pragma unroll
-        for (int row = 0; row < 2; ++row) masks[row] = p.mask.at(at, min(i64(first_row + row_of_sum(2 * row)), p.queries - 1), 0);
+        for (int row = 0; row < 2; ++row) {
+            const i64 query = min(i64(first_row + row_of_sum(2 * row)), p.queries - 1);
+            masks[row] = p.mask.at(at, query, 0);
+            packed[row] = p.packed.at(at, query, 0) + threadIdx.x % 4;
+        }
     }
 
     // Asks for a block's bits, well before they are needed.
     DEVICE void prepare(int block) {
-        if constexpr (MASK_BITS)
-            for (int row = 0; row < 2; ++row) bits[row] = cast<u32>(masks[row][block * 4 + threadIdx.x % 4]);
+#pragma unroll
+        for (int row = 0; HAS_MASK && row < 2; ++row) {
+            bits[row] = packed[row][block * (ADDS ? 8 : 4)];
+            if (ADDS) adds[row] = packed[row][block * 8 + 4];
+        }
+    }
+
+    DEVICE void add_mask(int first_key, float (&scores)[SCORES]) const {
+        using Pair = Pack<Mask, 2>;
+        if (p.mask.column_stride == 1 && first_key + KEYS <= p.keys && Pair::aligns(masks[0]) && Pair::aligns(masks[1])) {
+#pragma unroll
+            for (int i = 0; i < SCORES; i += 2) {
+                const Pair pair = Pair::load(masks[row_of(i)] + first_key + column_of_sum(i));
+                scores[i] += cast<float>(pair.at[0]), scores[i + 1] += cast<float>(pair.at[1]);
+            }
+            return;
+        }
+#pragma unroll
+        for (int i = 0; i < SCORES; ++i)
+            scores[i] += cast<float>(masks[row_of(i)][min(first_key + column_of_sum(i), int(p.keys) - 1) * p.mask.column_stride]);
     }
 
     DEVICE void apply(int block, float (&scores)[SCORES]) const {
         const int first_key = block * KEYS, keys = p.keys, diagonal = p.diagonal, trailing = p.trailing;
-        if (ADJUSTS) {
-            const auto adjust = [&](auto offset_of) {
 #pragma unroll
-                for (int i = 0; i < SCORES; ++i)
-                    scores[i] = p.adjusted(scores[i], MASK_BITS ? nullptr : masks[row_of(i)] + offset_of(first_key + column_of_sum(i)));
-            };
-            if (p.mask.column_stride == 1 && first_key + KEYS <= keys) adjust([](int key) { return key; });
-            else adjust([&](int key) { return min(key, keys - 1) * p.mask.column_stride; });
-        }
-        if (MASK_BITS && __any_sync(~0u, ~(bits[0] & bits[1]) << (32 - SCORES / 2))) {
+        for (int i = 0; ADJUSTS && i < SCORES; ++i) scores[i] = p.scaled(scores[i]);
+        if (ADDS && __any_sync(~0u, adds[0] | adds[1])) add_mask(first_key, scores);
+        if (HAS_MASK && __any_sync(~0u, ~(bits[0] & bits[1]) << (32 - SCORES / 2))) {
 #pragma unroll
             for (int i = 0; i < SCORES; ++i)
                 if (!(bits[row_of(i)] >> (i / 4 * 2 + i % 2) & 1)) scores[i] = MINUS_INFINITY;

@@ -24,7 +24,10 @@ impl<'a> Elementwise<'a> {
     pub fn new(problem: &'a Problem, formula: Formula) -> Self {
         let widest = problem.operands.iter().map(|operand| operand.dtype.size()).fold(1, u64::max);
         let (rank, columns) = (problem.axes.len(), problem.axes.last().map_or(1, |axis| axis.extent));
-        let vector = (VECTOR_BYTES / widest).min(columns.next_power_of_two());
+        // A wider operand, such as an f32 table beside halves, may take two loads.
+        let vector = (VECTOR_BYTES / problem.dtype().size())
+            .min(2 * VECTOR_BYTES / widest)
+            .min(columns.next_power_of_two());
         let axes = (1..=rank).map(|axis| Tiling::tiles(if axis == rank { vector } else { 1 }));
         let spec = KernelSpec { tiles_per_group: THREADS * ROUNDS, ..KernelSpec::new("elementwise", axes) };
         Self { problem, formula, vector, spec }

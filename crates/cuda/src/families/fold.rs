@@ -35,7 +35,7 @@ impl<'a> Fold<'a> {
         Self { problem, folding, team, spec: team.spec(problem, THREADS, state_bytes(folding), u64::MAX) }
     }
 
-    fn program(&self, pass: Pass, rank: usize) -> Program {
+    fn program(&self, sweep: &Sweep, pass: Pass, rank: usize) -> Program {
         let Team { members, vector, rounds, is_across, chunking } = self.team;
         let Folding { reduction, domain, weight, bias, .. } = self.folding;
         let dtype = |operand: Option<usize>| operand.map_or(DType::U8, |at| self.problem.operands[at].dtype);
@@ -52,6 +52,7 @@ impl<'a> Fold<'a> {
                 .with("ACROSS", is_across)
                 .with("HAS_WEIGHT", weight.is_some())
                 .with("HAS_BIAS", bias.is_some())
+                .with("STEADY", sweep.steps[track::WEIGHT..] == [0; 2])
                 .with("GATHERS", gathers)
                 .with("SPREADS", spreads)
                 .with("FUSED", chunking.is_fused),
@@ -116,7 +117,7 @@ impl Recipe for Fold<'_> {
             let joining =
                 |joins: u64| ((joins * sharers).div_ceil(JOIN_THREADS).min(launch.groups), JOIN_THREADS);
             let (groups, threads) = sweep.joiners(pass).map_or((launch.groups, THREADS), joining);
-            submit(Command::new(self.program(pass, rank), groups, threads, params))?;
+            submit(Command::new(self.program(sweep, pass, rank), groups, threads, params))?;
         }
         Ok(())
     }

@@ -4,20 +4,21 @@ use std::f64::consts::LOG2_E;
 
 use truespan_core::plan::{Launch, Matrices};
 use truespan_core::problem::Problem;
-use truespan_core::problem::attention::{K, KEYS, MASK, OUT, Q, QUERIES, Scores, V, VALUE_DEPTH};
+use truespan_core::problem::attention::{
+    K, KEYS, MASK, OUT, Q, QUERIES, Scores, V, VALUE_DEPTH, segment_states,
+};
 use truespan_core::{Bindings, DType, KernelSpec, Layout, Result, Tiling};
 
 use super::Submit;
 use super::map::{THREADS, address};
+use super::packed_mask::PackedMask;
 use crate::command::{Command, Params};
-use crate::program::{Program, Value};
+use crate::program::Program;
 use crate::tensor_map::LONGEST_DIM;
 
 /// More keys than this come in segments, so that a few queries can fill a card and no f32 sum is long.
 const MOST_UNSPLIT_KEYS: u64 = 1 << 17;
 const BLOCKS_IN_A_SEGMENT: u64 = 64;
-/// Bytes of a row's packed mask for each block of keys.
-const BITS_BYTES: u64 = 16;
 
 /// How a kernel takes a problem.
 #[derive(Clone, Copy)]
@@ -32,8 +33,7 @@ pub(super) struct Heads {
     value_depth: u64,
     is_split: bool,
     on_tensor_cores: bool,
-    /// If a bool mask is packed to bits: along which of the rows' axes it differs.
-    packed: Option<[bool; 4]>,
+    packed: Option<PackedMask>,
 }
 
 /// One launch of an attention.
@@ -48,7 +48,6 @@ pub(super) struct Attending {
 
 impl Heads {
     pub fn new(problem: &Problem, scores: Scores, keys: u64, slice: u64, on_tensor_cores: bool) -> Self {
-        let differs = |axis: usize| problem.operands[MASK].dims[axis].stride != 0;
         Self {
             dtype: problem.dtype(),
             scores,
@@ -58,8 +57,7 @@ impl Heads {
             value_depth: problem.axes[VALUE_DEPTH].extent,
             is_split: problem.axes[KEYS].extent > MOST_UNSPLIT_KEYS,
             on_tensor_cores,
-            packed: (on_tensor_cores && scores.mask == Some(DType::Bool))
-                .then(|| std::array::from_fn(differs)),
+            packed: scores.mask.filter(|_| on_tensor_cores).map(|mask| PackedMask::new(problem, mask, keys)),
         }
     }
 
@@ -87,36 +85,22 @@ impl Heads {
         KernelSpec { carry_bytes: self.state_bytes().saturating_add(joined), ..KernelSpec::new(name, axes) }
     }
 
-    /// The rows of a packed mask, and the words in each.
-    fn packed_shape(&self, extents: &[u64]) -> Option<[u64; 5]> {
-        let (differs, words) = (self.packed?, extents[KEYS].div_ceil(self.keys) * BITS_BYTES / 4);
-        Some(std::array::from_fn(|axis| {
-            differs.get(axis).map_or(words, |&differs| if differs { extents[axis] } else { 1 })
-        }))
-    }
-
     fn packed_bytes(&self, extents: &[u64]) -> u64 {
-        self.packed_shape(extents).map_or(0, |shape| shape.into_iter().fold(4, u64::saturating_mul))
+        self.packed.map_or(0, |packed| packed.bytes(extents))
     }
 
-    /// The packed mask, and then the state of each segment. A piece may start inside one.
+    /// The packed mask, and then the state of each segment.
     pub fn workspace(&self, extents: &[u64]) -> u64 {
-        let segments = if self.is_split { (extents[KEYS] - 1).div_ceil(self.segment_keys()) + 1 } else { 0 };
-        let states =
-            extents[..KEYS].iter().copied().chain([segments]).fold(self.state_bytes(), u64::saturating_mul);
-        states.saturating_add(self.packed_bytes(extents))
+        let states = if self.is_split { segment_states(extents, self.segment_keys()) } else { 0 };
+        states.saturating_mul(self.state_bytes()).saturating_add(self.packed_bytes(extents))
     }
 
     /// `program`, which names `T`, with the options of `heads.cuh` and `closing.cuh`.
     pub fn options(&self, program: Program) -> Program {
         let Scores { mask, softcap, trailing, .. } = self.scores;
         program
-            .with(
-                "Mask",
-                if self.packed.is_some() { Value::Type("u32") } else { mask.unwrap_or(DType::Bool).into() },
-            )
+            .with("Mask", mask.unwrap_or(DType::Bool))
             .with("HAS_MASK", mask.is_some())
-            .with("MASK_BITS", self.packed.is_some())
             .with("CAPS", softcap.is_some())
             .with("ADJUSTS", self.scores.are_adjusted())
             .with("WINDOWED", trailing.is_some())
@@ -145,18 +129,9 @@ impl Heads {
             (address(launch.workspace.as_ref(), bindings)?, address(launch.carry.as_ref(), bindings)?);
         let blocks = |threads: u64| threads.div_ceil(THREADS).min(launch.groups);
 
-        let mut mask = matrices(scores.mask.map(|_| MASK))?;
-        if let Some(shape) = self.packed_shape(extents) {
-            let (count, mut params) = (shape.iter().product(), Params::default());
-            params.words([workspace]).matrices(&mask).divisors(shape).words([count, extents[KEYS]]);
-            submit(Command::new(
-                Program::new("tensor/mask_bits.cu").with("KEYS", self.keys),
-                blocks(count),
-                THREADS,
-                params,
-            ))?;
-            mask = Matrices::new(workspace, Layout::contiguous(&shape)?.dims());
-        }
+        let mask = matrices(scores.mask.map(|_| MASK))?;
+        let packed = self.packed.map(|packed| packed.pack(launch, &mask, workspace, submit));
+        let [bits, reaches] = packed.transpose()?.unwrap_or_default();
         let carried = |first: u64, unit: u64, step: i64| {
             Matrices::new(
                 first,
@@ -186,7 +161,7 @@ impl Heads {
             .words([launch.resumes.into(), launch.finishes.into(), self.segment_keys(), phase])
             .divisors([segments]);
         let lse = matrices(scores.gives_lse.then(|| launch.windows.len() - 1))?;
-        for matrices in [out, q, k, v, mask, lse, carried(carry, real, 0), states] {
+        for matrices in [out, q, k, v, mask, bits, reaches, lse, carried(carry, real, 0), states] {
             params.matrices(&matrices);
         }
         let heads: u64 = q.batch().iter().product();

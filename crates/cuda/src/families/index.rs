@@ -5,7 +5,7 @@ use truespan_core::problem::Problem;
 use truespan_core::problem::index::{EARLIER, INDICES, IndexOp, OUT, SOURCE};
 use truespan_core::{Bindings, DType, KernelSpec, PerAxis, Result};
 
-use super::map::{THREADS, VECTOR_BYTES, index_type, strides};
+use super::map::{THREADS, VECTOR_BYTES, address, index_type, strides};
 use super::{Recipe, Submit};
 use crate::command::{Command, Params};
 use crate::program::{Program, Value};
@@ -13,6 +13,24 @@ use crate::program::{Program, Value};
 const ROUNDS: u64 = 2;
 /// Warps that keep a large card busy. Each looks through all the indices, so more would cost time.
 const SCATTERING_WARPS: u64 = 8192;
+
+/// Up to this many updates, looking through them all costs less than marking their positions.
+const FEW_UPDATES: u64 = 256;
+const MARK_BYTES: u64 = 4;
+
+/// One kernel of a scatter. The numbers are those of `scatter.cu`.
+#[derive(Clone, Copy, PartialEq)]
+enum Pass {
+    /// Copies or casts every position, to start or end the totals.
+    Copy = 0,
+    /// Clears the marks of the positions that the indices name, and of no others.
+    Unmark = 1,
+    Mark = 2,
+    /// Lands the updates that no other has to come before or after.
+    Alone = 3,
+    /// Lands the others, or without marks all of them.
+    InOrder = 4,
+}
 
 pub(super) struct Indexing<'a> {
     problem: &'a Problem,
@@ -34,7 +52,7 @@ impl<'a> Indexing<'a> {
             problem,
             op,
             vector,
-            spec: KernelSpec { tiles_per_group, ..op.spec(problem, vector, u64::MAX) },
+            spec: KernelSpec { tiles_per_group, ..op.spec(problem, vector, u32::MAX.into()) },
         }
     }
 
@@ -68,13 +86,21 @@ impl<'a> Indexing<'a> {
         ))
     }
 
-    /// One pass of a scatter: its updates, or else a copy of every position.
+    fn mark_bytes(&self, extents: &[u64]) -> u64 {
+        match extents {
+            [.., held, updates] if self.op != IndexOp::Take && *updates > FEW_UPDATES => {
+                held.saturating_add(1).saturating_mul(MARK_BYTES)
+            }
+            _ => 0,
+        }
+    }
+
     fn pass(
         &self,
         launch: &Launch,
         bindings: &Bindings<'_>,
         [to, from]: [&Side; 2],
-        copies: bool,
+        pass: Pass,
     ) -> Result<Command> {
         let (axis, indices, extents) =
             (self.op.axis(self.problem), &launch.windows[INDICES], &launch.piece.extents);
@@ -88,14 +114,29 @@ impl<'a> Indexing<'a> {
         );
         let owners = 1 << (SCATTERING_WARPS / vectors.div_ceil(32)).min(held).min(updates).max(1).ilog2();
         let mut params = Params::default();
-        params.words([to.0, from.0, bindings.address(indices)?]).words(self.op.held(self.problem, launch));
-        params.signed([to.2[axis], from.2[axis], indices.dims()[0].stride]).words([updates, owners]);
+        let marks =
+            address(launch.workspace.as_ref(), bindings)? + self.op.workspace(self.problem.dtype(), extents);
+        params
+            .words([to.0, from.0, bindings.address(indices)?, marks])
+            .words(self.op.held(self.problem, launch));
+        params
+            .signed([to.2[axis], from.2[axis], indices.dims()[0].stride])
+            .words([updates, owners])
+            .divisors([vectors]);
         params.words(walk.as_words().iter().copied());
         let adds = self.op == IndexOp::Scatter { adds: true };
         let name = |side: &Side| if adds { side.1.into() } else { Value::bits_of(side.1) };
         let program = self.program("scatter.cu", rank).with("To", name(to)).with("From", name(from));
-        let threads = if copies { vectors * held } else { vectors.next_multiple_of(32) * owners };
-        let program = program.with("ADDS", adds && !copies).with("COPIES", copies);
+        let threads = match pass {
+            Pass::Copy => vectors * held,
+            Pass::Unmark | Pass::Mark => updates,
+            Pass::Alone => vectors.saturating_mul(updates).div_ceil(ROUNDS),
+            Pass::InOrder => vectors.next_multiple_of(32) * owners,
+        };
+        let program = program
+            .with("ADDS", adds && pass != Pass::Copy)
+            .with("MARKED", pass == Pass::InOrder && self.mark_bytes(extents) > 0)
+            .with("PASS", pass as u64);
         Ok(Command::new(program, threads.div_ceil(THREADS).min(launch.groups), THREADS, params))
     }
 }
@@ -106,7 +147,7 @@ impl Recipe for Indexing<'_> {
     }
 
     fn workspace(&self, extents: &[u64]) -> u64 {
-        self.op.workspace(self.problem.dtype(), extents)
+        self.op.workspace(self.problem.dtype(), extents).saturating_add(self.mark_bytes(extents))
     }
 
     fn commands(&self, launch: &Launch, bindings: &Bindings<'_>, submit: &mut Submit<'_>) -> Result<()> {
@@ -121,15 +162,23 @@ impl Recipe for Indexing<'_> {
         let apart = self
             .op
             .totals(launch)?
+            .filter(|_| self.spec.carry_bytes > 0)
             .map(|(window, strides)| Ok(Side(bindings.address(window)?, DType::F32, strides)));
         let apart = apart.transpose()?;
         let totals = apart.as_ref().unwrap_or(&out);
         if !launch.resumes && totals.0 != earlier.0 {
-            submit(self.pass(launch, bindings, [totals, &earlier], true)?)?;
+            submit(self.pass(launch, bindings, [totals, &earlier], Pass::Copy)?)?;
         }
-        submit(self.pass(launch, bindings, [totals, &side(SOURCE)?], false)?)?;
+        let passes: &[Pass] = match (self.mark_bytes(&launch.piece.extents), self.op) {
+            (0, _) => &[Pass::InOrder],
+            (_, IndexOp::Scatter { adds: false }) => &[Pass::Unmark, Pass::Mark, Pass::Alone],
+            _ => &[Pass::Unmark, Pass::Mark, Pass::Alone, Pass::InOrder],
+        };
+        for &pass in passes {
+            submit(self.pass(launch, bindings, [totals, &side(SOURCE)?], pass)?)?;
+        }
         if launch.finishes && apart.is_some() {
-            submit(self.pass(launch, bindings, [&out, totals], true)?)
+            submit(self.pass(launch, bindings, [&out, totals], Pass::Copy)?)
         } else {
             Ok(())
         }

@@ -14,6 +14,7 @@ mod heads;
 mod hopper_gemm;
 mod index;
 mod map;
+mod packed_mask;
 mod product;
 mod stencil;
 mod tensor_attention;

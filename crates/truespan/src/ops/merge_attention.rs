@@ -1,8 +1,8 @@
 //! Joining attentions over disjoint sets of keys.
 
 use truespan_core::formula::{Domain, Function};
-use truespan_core::problem::elementwise::{self, Argument, Formula};
 use truespan_core::problem::View;
+use truespan_core::problem::elementwise::{self, Argument, Formula};
 use truespan_core::{DType, Index, Layout, Result, Scalar, ensure};
 
 use super::definition::common_dtype;
@@ -79,7 +79,9 @@ impl Definition for MergeAttention {
         let mut joined = [0, self.parts].map(Slot::Argument);
         // A lone part is joined with one that has no open key.
         let is_alone = self.parts == 1;
-        for part in (usize::from(!is_alone)..self.parts).map(|part| [part, self.parts + part].map(Slot::Argument)) {
+        for part in
+            (usize::from(!is_alone)..self.parts).map(|part| [part, self.parts + part].map(Slot::Argument))
+        {
             let formula = |function: Function, dtype| {
                 let (domain, mut arguments) = (Domain::of([dtype]), [1, 2, 3, 4].map(Argument::Operand));
                 if is_alone {
@@ -97,7 +99,12 @@ impl Definition for MergeAttention {
             let views: Vec<_> =
                 slots.iter().zip(&layouts).map(|(&slot, layout)| View { layout, ..view(slot) }).collect();
             work.push(
-                elementwise::problem(formula(Function::MergeOutputs, out.dtype)?, views[0], &views[1..], None),
+                elementwise::problem(
+                    formula(Function::MergeOutputs, out.dtype)?,
+                    views[0],
+                    &views[1..],
+                    None,
+                ),
                 slots,
             );
             let (lses, formula) = ([joined[1], part[1]], formula(Function::MergeLses, DType::F32)?);

@@ -18,6 +18,7 @@ pub fn small_limits(module: &mut Module<'_>) {
 
 pub fn limits(module: &mut Module<'_>) {
     module.for_each_row("", |_| true, shrunk);
+    module.for_each_row("_many_keys", |row| row.name == "attention_lse", cut_inside_segments);
 }
 
 /// The number of bytes that a refusal asks for.
@@ -139,6 +140,15 @@ fn shrunk(target: &Target, row: &Row, dtype: DType) -> Verdict {
         };
         require!(plans.iter().any(is_taken), "none of {} plans took a cut of kind {cut:?}", plans.len());
     }
+    Ok(())
+}
+
+/// Every back end takes very many keys in segments, and a small window ends a launch inside one.
+fn cut_inside_segments(target: &Target, row: &Row, dtype: DType) -> Verdict {
+    let subject = Subject::new(target, row, row.long.last().expect("the row has a long case"), dtype);
+    let mut sweep = Sweep::new(&subject, subject.plain())?;
+    let plan = sweep.attempt(Limits::NONE.window(prime_from(sweep.uncut.plan.window_bytes / 23)))?;
+    require!(plan.is_some_and(|plan| plan.cuts.reduced), "the keys were not cut");
     Ok(())
 }
 

@@ -122,7 +122,10 @@ impl<'a> Trip<'a> {
         self.inputs.iter().try_for_each(Placed::require_untouched)?;
         let taken = arena.audit()?;
         let planned = plan.scratch_bytes + plan.host_scratch_bytes;
-        require!(out.is_none() || self.subject.took_as_planned(taken, planned), "{taken} bytes were allocated for this plan: {plan}");
+        require!(
+            out.is_none() || self.subject.took_as_planned(taken, planned),
+            "{taken} bytes were allocated for this plan: {plan}"
+        );
         Ok(Some(plan))
     }
 

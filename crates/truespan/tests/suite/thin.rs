@@ -105,8 +105,10 @@ impl<'a> Site<'a> {
         // A strided conv may leave an axis's last positions unread.
         let in_place = plan.window_bytes > (self.extent - 1) * step * self.dtype.size() / 2;
         let avoided = plan.cuts.staged || (plan.launches > 1 && !subject.on_host());
-        // Groups and packed sequences each take their own part of an axis.
-        let in_parts = plan.launches > 1 && plan.window_bytes > step * self.dtype.size();
+        // Groups and packed sequences each take their own part of an axis, and each phase of a transposed
+        // conv its own taps, which may be one.
+        let is_by_phase = subject.name() == "conv_transpose" && operand == 1;
+        let in_parts = plan.launches > 1 && (plan.window_bytes > step * self.dtype.size() || is_by_phase);
         require!(
             in_place || in_parts || avoided,
             "no launch saw the stride {stride} of axis {axis} of operand {operand} of {subject}: {plan}"

@@ -1,4 +1,4 @@
-//! `attention.wgsl`, for any float dtype, head dim, strides and adapter, and `heads.wgsl`.
+//! `attention.wgsl`, for any float dtype, head dim, strides and adapter, and the shaders around it.
 
 use std::f64::consts::LOG2_E;
 
@@ -6,7 +6,9 @@ use truespan_core::formula::script::Script;
 use truespan_core::formula::{Domain, Function};
 use truespan_core::plan::{Launch, Matrices};
 use truespan_core::problem::Problem;
-use truespan_core::problem::attention::{DEPTH, K, KEYS, MASK, OUT, Q, QUERIES, Scores, V, VALUE_DEPTH};
+use truespan_core::problem::attention::{
+    DEPTH, K, KEYS, MASK, OUT, Q, QUERIES, Scores, V, VALUE_DEPTH, segment_states,
+};
 use truespan_core::{DType, KernelSpec, Result, Tiling};
 
 use super::gemm::{STEP, TILE};
@@ -16,8 +18,18 @@ use crate::dispatch::{Dispatch, Params, Slots};
 use crate::shader::Shader;
 
 const SLICE: u64 = 2 * TILE;
-/// The most keys whose blocks one level of totals sums accurately.
-const MOST_KEYS_IN_ONE_LEVEL: u64 = 1 << 16;
+/// More keys than this come in segments.
+const MOST_UNSPLIT_KEYS: u64 = 1 << 16;
+const BLOCKS_IN_A_SEGMENT: u64 = 64;
+/// What `join_segments.wgsl` carries for each value.
+const JOINED_WORDS: u64 = 5;
+
+/// The most keys that one group may walk.
+fn longest_walk(problem: &Problem) -> u64 {
+    let [depth, value_depth] = [DEPTH, VALUE_DEPTH].map(|axis| problem.axes[axis].extent);
+    let turns_per_block = (depth.div_ceil(STEP) + TILE / STEP).saturating_mul(value_depth.div_ceil(SLICE));
+    (MOST_TURNS / turns_per_block).max(1) * TILE
+}
 
 /// The spec of a shader that takes `queries` at a time past blocks of `keys`.
 pub(super) fn spec(
@@ -28,8 +40,7 @@ pub(super) fn spec(
     carry_words: u64,
 ) -> KernelSpec {
     let [depth, value_depth] = [DEPTH, VALUE_DEPTH].map(|axis| problem.axes[axis].extent);
-    let turns_per_block = (depth.div_ceil(STEP) + TILE / STEP).saturating_mul(value_depth.div_ceil(SLICE));
-    let blocks = Tiling::chunks(keys).at_most((MOST_TURNS / turns_per_block).max(1) * TILE);
+    let blocks = Tiling::chunks(keys).at_most(longest_walk(problem));
     let axes =
         [1, 1, 1, queries].map(Tiling::tiles).into_iter().chain([blocks, Tiling::UNCUT, Tiling::UNCUT]);
     // A query and a key cost the sum of the head dims, but span their product in points.
@@ -51,12 +62,13 @@ pub(super) fn is_adjusted(scores: Scores) -> bool {
     scores.softcap.is_some() || scores.mask.is_some()
 }
 
-/// The dispatch of either shader.
+/// The dispatch of any of the shaders, where the keys come in segments of `segment`.
 pub(super) fn dispatch(
     shader: &Shader,
     launch: &Launch,
     slots: &Slots<'_>,
     scores: Scores,
+    segment: Option<u64>,
 ) -> Result<Dispatch> {
     let second_out = scores.gives_lse.then_some(launch.windows.len() - 1);
     let of = |operand: usize| Matrices::of_attention(launch, operand, slots.first(operand));
@@ -66,7 +78,9 @@ pub(super) fn dispatch(
     params.numbers(scores.band_in(&launch.piece))?;
     params.bits([scale, scores.softcap.unwrap_or(0.0)].map(|factor| (factor as f32).to_bits()));
     params.numbers([scores.mask.map_or(0, DType::size), scores.gives_lse.into()])?;
-    params.bits([launch.resumes.into(), launch.finishes.into(), (launch.piece.start[KEYS] / TILE) as u32]);
+    let first_key = launch.piece.start[KEYS];
+    let (first_segment, phase) = segment.map_or((0, 0), |keys| (first_key / keys, first_key % keys));
+    params.bits([launch.resumes.into(), launch.finishes.into(), first_segment as u32]).numbers([phase])?;
     for operand in [OUT, Q, K, V].map(Some).into_iter().chain([scores.mask.map(|_| MASK), second_out]) {
         let size = operand.map_or(1, |operand| launch.windows[operand].dtype().size());
         params.matrices(&operand.map(of).unwrap_or_default(), size)?;
@@ -82,20 +96,31 @@ pub(super) fn dispatch(
 pub(super) struct Attention {
     scores: Scores,
     shader: Shader,
+    /// If the keys come in segments, their length and the shader that joins them.
+    split: Option<(u64, Shader)>,
+    state_words: u64,
     spec: KernelSpec,
 }
 
 impl Attention {
     pub fn new(problem: &Problem, scores: Scores) -> Self {
-        let levels = if problem.axes[KEYS].extent > MOST_KEYS_IN_ONE_LEVEL { 2 } else { 1 };
-        let carry_words =
-            problem.axes[VALUE_DEPTH].extent.div_ceil(SLICE).saturating_mul(1 + levels * (1 + SLICE));
-        let shader = Shader::new("attention.wgsl", THREADS).with("T", problem.dtype()).with("LEVELS", levels);
-        Self {
-            scores,
-            shader: with_scores(shader, scores),
-            spec: spec("streaming attention", problem, TILE, TILE, carry_words),
+        let (splits, value_depth) =
+            (problem.axes[KEYS].extent > MOST_UNSPLIT_KEYS, problem.axes[VALUE_DEPTH].extent);
+        let most = BLOCKS_IN_A_SEGMENT * TILE;
+        let segment = if splits { longest_walk(problem).min(most) } else { most };
+        let shader = |file| {
+            let shader = Shader::new(file, THREADS).with("T", problem.dtype());
+            with_scores(shader.with("SPLITS", splits).with("SEGMENT", segment), scores)
+        };
+        let state_words = value_depth.div_ceil(SLICE).saturating_mul(2 + SLICE);
+        let joined_words = if splits { value_depth.saturating_mul(JOINED_WORDS) } else { 0 };
+        let mut spec =
+            spec("streaming attention", problem, TILE, TILE, state_words.saturating_add(joined_words));
+        if splits {
+            spec.axes[KEYS] = Tiling { granule: TILE, tile: segment, most: MOST_TURNS * segment };
         }
+        let split = splits.then(|| (segment, shader("join_segments.wgsl")));
+        Self { scores, shader: shader("attention.wgsl"), split, state_words, spec }
     }
 }
 
@@ -104,7 +129,18 @@ impl Recipe for Attention {
         &self.spec
     }
 
+    fn workspace(&self, extents: &[u64]) -> u64 {
+        let states = self.split.as_ref().map_or(0, |split| segment_states(extents, split.0));
+        states.saturating_mul(self.state_words).saturating_mul(WORD)
+    }
+
     fn dispatches(&self, launch: &Launch, slots: &Slots<'_>, submit: &mut Submit<'_>) -> Result<()> {
-        submit(dispatch(&self.shader, launch, slots, self.scores)?)
+        let of =
+            |shader| dispatch(shader, launch, slots, self.scores, self.split.as_ref().map(|split| split.0));
+        submit(of(&self.shader)?)?;
+        let Some((_, join)) = &self.split else { return Ok(()) };
+        let extents = &launch.piece.extents;
+        let values = extents[..KEYS].iter().product::<u64>() * extents[VALUE_DEPTH];
+        submit(Dispatch { groups: values.div_ceil(THREADS).min(launch.groups), ..of(join)? })
     }
 }

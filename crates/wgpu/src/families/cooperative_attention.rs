@@ -77,7 +77,7 @@ impl Recipe for CooperativeAttention {
     }
 
     fn dispatches(&self, launch: &Launch, slots: &Slots<'_>, submit: &mut Submit<'_>) -> Result<()> {
-        submit(attention::dispatch(&self.shader, launch, slots, self.scores)?)
+        submit(attention::dispatch(&self.shader, launch, slots, self.scores, None)?)
     }
 }
 

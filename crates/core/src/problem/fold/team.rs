@@ -34,7 +34,8 @@ impl Team {
         let vectors = chunking.chunk.div_ceil(vector);
         let wanted =
             if folding.lies_in_runs { vectors.div_ceil(ROUNDS[0]).max(vectors.min(4)) } else { vectors };
-        let members = wanted.next_power_of_two().min(threads);
+        // A team that fits a warp needs no barrier, which is worth two more rounds.
+        let members = wanted.next_power_of_two().min(if vectors <= 6 * 32 { 32 } else { threads });
         Self {
             members,
             vector,

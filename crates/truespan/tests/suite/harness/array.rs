@@ -40,6 +40,8 @@ pub enum Data {
     Mostly(bool),
     /// Bools that are true, and floats from -3 to 3, but for a third that close their keys.
     Mask,
+    /// A mask of this many keys in patches, which are closed, or change nothing, or are as `Mask`.
+    Patches(u64),
     /// Indices into an axis of this length, from either end.
     Indices(u64),
 }
@@ -64,6 +66,19 @@ const EDGES: [f64; 16] = [
 ];
 
 impl Data {
+    /// The bits of element `at`.
+    fn bits_at(self, format: Format, seed: u64, at: u64) -> u64 {
+        let Self::Patches(keys) = self else { return self.bits(format, hash(seed, at)) };
+        // Closed, idle and mixed, for three stretches of rows.
+        let patches = [b"iimcc", b"ccccc", b"cmcii"];
+        let [closed, idle] = if format == Format::Bool { [0.0, 1.0] } else { [f64::NEG_INFINITY, 0.0] };
+        match patches[(at / keys / 270 % 3) as usize][(at % keys / 260 % 5) as usize] {
+            b'c' => format.encode(Value::Float(closed)),
+            b'i' => format.encode(Value::Float(idle)),
+            _ => Self::Mask.bits(format, hash(seed, at)),
+        }
+    }
+
     fn bits(self, format: Format, random: u64) -> u64 {
         let unit = (random as i64 >> 10) as f64 / (1u64 << 53) as f64;
         let (real, whole) =
@@ -75,7 +90,9 @@ impl Data {
             }
             (Self::Mostly(_), _) => 1 << ((random >> 20) % (8 * format.size() as u64)),
             (Self::Mask | Self::Varied, Format::Bool) => [0, 1, 0x80][(random % 3) as usize],
-            (Self::Mask, _) => real(if random.is_multiple_of(3) { f64::NEG_INFINITY } else { 3.0 * unit }),
+            (Self::Mask | Self::Patches(_), _) => {
+                real(if random.is_multiple_of(3) { f64::NEG_INFINITY } else { 3.0 * unit })
+            }
             (Self::Indices(length), Format::Unsigned(_)) => random % length,
             (Self::Indices(length), _) => whole(i128::from(random % (2 * length)) - i128::from(length)),
             (Self::Offset, _) => real(577.0 + unit),
@@ -144,7 +161,7 @@ impl Array {
 
     pub fn random(shape: &[u64], dtype: DType, data: Data, seed: u64) -> Self {
         let format = format_of(dtype);
-        Self::from_bits(shape, dtype, |position| data.bits(format, hash(seed, position))).holding(data)
+        Self::from_bits(shape, dtype, |position| data.bits_at(format, seed, position)).holding(data)
     }
 
     /// The same bytes, read as `data` asks.

@@ -102,7 +102,12 @@ impl Module<'_> {
     }
 
     /// A test that is not wanted is named as ignored.
-    fn test_if(&mut self, is_wanted: bool, name: impl Display, test: impl FnOnce(&Target) -> Verdict + Send + 'static) {
+    fn test_if(
+        &mut self,
+        is_wanted: bool,
+        name: impl Display,
+        test: impl FnOnce(&Target) -> Verdict + Send + 'static,
+    ) {
         let target = self.target;
         let run = move || match test(target) {
             Ok(()) => Ok(Completion::Completed),
@@ -118,7 +123,8 @@ impl Module<'_> {
     pub fn for_each_row(&mut self, suffix: &str, applies: fn(&Row) -> bool, test: RowTest) {
         let target = self.target;
         for (turn, row) in rows().iter().enumerate().filter(|(_, row)| applies(row)) {
-            let dtypes: Vec<DType> = row.dtypes.iter().copied().filter(|&dtype| target.covers(row, dtype)).collect();
+            let dtypes: Vec<DType> =
+                row.dtypes.iter().copied().filter(|&dtype| target.covers(row, dtype)).collect();
             for (at, &dtype) in dtypes.iter().enumerate() {
                 let is_wanted = at == turn % dtypes.len() || self.always_takes(row, dtype);
                 let name = format_args!("{}_{dtype}{suffix}", row.name);
@@ -130,7 +136,8 @@ impl Module<'_> {
     /// Other dtypes take turns: rows that share a kernel cover them all together.
     fn always_takes(&self, row: &Row, dtype: DType) -> bool {
         let target = self.target;
-        let is_cheap = target.is_host() && target.leads && (self.name.starts_with("small_") || self.name == "thin");
+        let is_cheap =
+            target.is_host() && target.leads && (self.name.starts_with("small_") || self.name == "thin");
         let has_own_kernel = TUNED_ROWS.contains(&row.name) && (target.is_host() || dtype == DType::F16);
         target.tries_every_dtype || self.name == "small_values" || is_cheap || has_own_kernel
     }

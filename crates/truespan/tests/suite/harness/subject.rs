@@ -72,6 +72,10 @@ impl<'a> Subject<'a> {
         Self { inputs, reference: OnceCell::new(), accepted: RefCell::new(None), ..*self }
     }
 
+    pub fn name(&self) -> &str {
+        self.row.name
+    }
+
     pub fn data(&self) -> Data {
         self.row.data
     }
@@ -158,7 +162,8 @@ impl<'a> Subject<'a> {
 
     /// The check of indices takes a few bytes of its own, which only wgpu's count includes.
     pub fn took_as_planned(&self, taken: u64, planned: u64) -> bool {
-        let has_indices = self.row.inputs(self.case, self.dtype).iter().any(|input| matches!(input.1, Data::Indices(_)));
+        let has_indices =
+            self.row.inputs(self.case, self.dtype).iter().any(|input| matches!(input.1, Data::Indices(_)));
         let unplanned = if has_indices && self.device.kind() == DeviceKind::Wgpu { 4096 } else { 0 };
         (planned..=planned + unplanned).contains(&taken)
     }

@@ -17,12 +17,23 @@ pub(super) struct Attention {
     pub softcap: Option<f64>,
     /// The dtype of the mask, where a case has one and it is not the others'.
     pub mask: Option<DType>,
+    /// Whether the mask has whole blocks that are closed or open.
+    pub in_patches: bool,
     /// Whether the result is the log-sum-exp.
     pub gives_lse: bool,
 }
 
 pub(super) fn op(layout: AttentionLayout, causal: Causal) -> Attention {
-    Attention { layout, causal, scale: None, window: None, softcap: None, mask: None, gives_lse: false }
+    Attention {
+        layout,
+        causal,
+        scale: None,
+        window: None,
+        softcap: None,
+        mask: None,
+        in_patches: false,
+        gives_lse: false,
+    }
 }
 
 impl Attention {
@@ -100,8 +111,8 @@ impl Op for Attention {
         if self.gives_lse { self.reordered(inputs[0]) } else { [&inputs[0][..3], &inputs[2][3..]].concat() }
     }
 
-    fn input(&self, at: usize, _: &[Vec<u64>]) -> Option<(Option<DType>, Data)> {
-        (at == 3).then_some((self.mask, Data::Mask))
+    fn input(&self, at: usize, shapes: &[Vec<u64>]) -> Option<(Option<DType>, Data)> {
+        (at == 3).then(|| (self.mask, if self.in_patches { Data::Patches(shapes[3][3]) } else { Data::Mask }))
     }
 
     fn dtype(&self, inputs: DType) -> DType {
