@@ -67,3 +67,17 @@ pub(crate) fn prefetch(address: usize) {
     }
     let _ = address;
 }
+
+/// Asks for `bytes` bytes from `address` on, which need not be valid, well before they are read. They go to
+/// an outer cache, which can await more lines at once than the first.
+#[inline(always)]
+pub(crate) fn prefetch_early(address: usize, bytes: usize) {
+    for line in (0..bytes).step_by(LINE_BYTES).map(|at| address.wrapping_add(at)) {
+        // SAFETY: a prefetch never faults.
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T2 }>(line as *const i8);
+        }
+        let _ = line;
+    }
+}

@@ -7,7 +7,7 @@ use truespan_core::formula::Reduction;
 use truespan_core::problem::fold::track;
 
 use super::{Kept, LINES, Task};
-use crate::autovec::{LINE_BYTES, Routine, load, prefetch, store};
+use crate::autovec::{Routine, load, prefetch_early, store};
 use crate::gemm::blocks;
 use crate::number::Plain;
 use crate::walk::{Buffer, Loop, Nest};
@@ -22,7 +22,7 @@ type Found<N> = [[N; LINES]; 3];
 type Slab = (usize, isize);
 
 /// How many terms ahead their lines are asked for. Far apart, no processor sees them coming.
-const AHEAD: isize = 4;
+const AHEAD: isize = 8;
 
 impl<N: Plain> Routine<usize> for Across<N> {
     #[inline(always)]
@@ -119,6 +119,11 @@ unsafe fn take_step<N: Plain, const STEP: usize>(
     let (count, lines, mut room) =
         (N::from_count(task.length), task.chunks.points().min(LINES), Buffer::new());
     let mut totals = [N::neutral(fold); LINES];
+    // Short rows that lie end to end are turned before they are folded, so the next ones can arrive meanwhile.
+    let row_bytes = task.length * size_of::<N>();
+    let is_dense =
+        task.steps[track::X] == size_of::<N>() as isize && task.chunks.is_packed(track::X, row_bytes);
+    let mut next_tile = task.chunks.firsts[track::X].wrapping_add(lines * row_bytes);
     for terms in task.slabs() {
         // SAFETY: the caller's.
         let Some((mut x, pitch)) = held.or_else(|| unsafe { task.read(track::X, &terms, &mut room) }) else {
@@ -126,9 +131,12 @@ unsafe fn take_step<N: Plain, const STEP: usize>(
         };
         let bytes = lines * size_of::<N>();
         for index in terms.map(N::from_count) {
+            if STEP == 0 && is_dense {
+                prefetch_early(next_tile, bytes);
+                next_tile = next_tile.wrapping_add(bytes);
+            }
             if pitch.unsigned_abs() > bytes {
-                let ahead = x.wrapping_add_signed(pitch.wrapping_mul(AHEAD));
-                (0..bytes).step_by(LINE_BYTES).for_each(|at| prefetch(ahead.wrapping_add(at)));
+                prefetch_early(x.wrapping_add_signed(pitch.wrapping_mul(AHEAD)), bytes);
             }
             for line in 0..lines {
                 // SAFETY: each term has a number for every line.

@@ -7,12 +7,13 @@ use truespan_core::formula::{Reduction, State};
 use truespan_core::problem::fold::track;
 
 use super::{Kept, LINES, Task};
-use crate::autovec::{Routine, load, store};
+use crate::autovec::{Routine, load, prefetch_early, store};
 use crate::number::Plain;
 use crate::walk::{Buffer, Nest};
 
 /// So many that they stay in memory, where the compiler vectorises a loop over them.
 const STRANDS: usize = 128;
+const AHEAD_BYTES: usize = 8 << 10;
 
 /// Takes the address of a [`Task`].
 pub(super) struct Along<N>(PhantomData<N>);
@@ -116,6 +117,9 @@ unsafe fn take_step<N: Plain, const STEP: usize>(
     let Some(&fold) = reduction.folds().get(STEP) else { return };
     let (mut strands, found) = ([N::neutral(fold); STRANDS], *state);
     for first in (0..length).step_by(STRANDS) {
+        if STEP == 0 {
+            prefetch_early(x.wrapping_add(first * size_of::<N>() + AHEAD_BYTES), STRANDS * size_of::<N>());
+        }
         for (at, strand) in (first..length).zip(&mut strands) {
             // SAFETY: the caller's.
             let element = unsafe { load(x, at) };
