@@ -50,6 +50,9 @@ BAD_CALLS = {
         ("ts.attention(X[0], X[0], X[0], layout='thd')", "cu_seqlens"),
         ("ts.attention(X[0], X[0], X[0], layout='thd', cu_seqlens_q=I, cu_seqlens_k=I)", "start at 0"),
         ("ts.merge_attention([X, X], [X[..., 0]])", "lse"),
+        ("ts.merge_attention([A[None, ..., None]], [A[None]])", "as many heads as queries"),
+        ("ts.max_pool(X, 2**20, padding=2**20 - 1)", "padded window"),
+        ("ts.attention(A, A, A)", "axes of bhsd"),
         ("ts.concat([A, A[:3, :3]])", "axis"),
         ("ts.concat([])", "array"),
         ("ts.split(A, 3)", "3"),
@@ -83,6 +86,8 @@ BAD_CALLS = {
     ],
     ts.DTypeError: [
         ("ts.matmul(A, A.astype('f2'))", "mixed"),
+        ("ts.sum(A, dtype='i32')", "cast x"),
+        ("ts.cumsum(I, dtype='bool')", "cast x"),
         ("ts.matmul(A, [1, 2])", "list is not an array"),
         ("ts.linear(None, A)", "NoneType is not an array"),
         ("ts.copy(A, out='A')", "str is not an array"),

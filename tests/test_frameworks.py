@@ -220,6 +220,23 @@ def test_torch_autograd_notices_a_write():
     assert ts.full(3, 2, "f32", out=out).tolist() == [2, 2, 2]
 
 
+def test_torch_autograd_is_not_told_of_a_write_that_did_not_happen():
+    y = torch.ones(3, requires_grad=True).exp()
+    ts.explain(ts.full, 3, 0, "f32", out=y)
+    with pytest.raises(ts.ShapeError):
+        ts.full(4, 0, "f32", out=y)
+    assert y._version == 0
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_torch_traces_are_refused():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    for trace in (torch.jit.trace, lambda function, x: make_fx(function)(x)):
+        with pytest.raises(ts.DTypeError, match="trace"):
+            trace(lambda x: ts.matmul(x, x) + 0, torch.ones(2, 2))
+
+
 def test_torch_lazy_signs(shared_device):
     conjugated = torch.tensor([1 + 2j, 3 - 4j], device=shared_device).conj()
     assert conjugated.imag.is_neg()

@@ -1,5 +1,7 @@
 """`ts.Tensor` behaves as a NumPy array does."""
 
+import operator
+
 import numpy as np
 import pytest
 import torch
@@ -113,3 +115,18 @@ def test_dlpack_options():
     ):
         with pytest.raises(BufferError):
             refused()
+
+
+@pytest.mark.parametrize("name", ["eq", "ne", "lt", "le", "gt", "ge"])
+def test_comparisons_are_elementwise(name, device):
+    compare, x = getattr(operator, name), ts.asarray(A, device)
+    assert_same(compare(x, 7).numpy(), compare(A, 7))
+    assert_same(compare(7, x).numpy(), compare(7, A))
+    assert_same(compare(x, x[::-1]).numpy(), compare(A, A[::-1]))
+
+
+def test_a_tensor_is_hashed_by_identity_and_searched_by_value():
+    x = ts.asarray(A)
+    assert {x: 1}[x] == 1
+    assert x not in (None, "x")
+    assert (3 in x[0, 0], 9 in x[0, 0]) == (True, False)

@@ -20,7 +20,13 @@ def endless():
     ts.matmul(row, row.T)
 
 
-def test_other_threads_run_during_a_call_and_a_signal_stops_it():
+def endless_plan():
+    with ts.limits(window=64):
+        ts.explain(ts.full, 2**50, 0, "f32")
+
+
+@pytest.mark.parametrize("call", [endless, endless_plan])
+def test_other_threads_run_during_a_call_and_a_signal_stops_it(call):
     def stop(*_):
         raise TimeoutError("from the handler")
 
@@ -30,7 +36,7 @@ def test_other_threads_run_during_a_call_and_a_signal_stops_it():
     try:
         timer.start()
         with pytest.raises(TimeoutError, match=r"^from the handler$"):
-            endless()
+            call()
     finally:
         timer.join()
         signal.signal(signal.SIGUSR1, previous)

@@ -1,6 +1,7 @@
 """Tensors on wgpu, and arrays on Metal. The latter are stand-ins: none of this ran on Apple hardware."""
 
 import ctypes
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -146,3 +147,36 @@ def test_mlx_on_metal_is_awaited_and_gets_its_own_kind(monkeypatch):
     assert type(result) is mx.array
     assert_same(result, A @ A)
     assert ts.explain(ts.copy, x).device == "wgpu:0"
+
+
+def test_an_output_larger_than_the_adapter_is_refused_whole():
+    with ts.limits(buffer=4096), pytest.raises(ts.OutOfMemory, match=f"{2**42} bytes are needed"):
+        ts.full(2**40, 0, "f32", device="wgpu")
+
+
+def test_a_dilation_past_a_shaders_integers_is_refused():
+    x, w = np.ones((1, 2, 4), "f4"), np.ones((2, 2, 2), "f4")
+    for reach, outcome in [
+        (2**28 - 1, nullcontext()),
+        (2**31, pytest.raises(ts.DeviceError, match="dilated")),
+    ]:
+        with outcome:
+            assert_same(ts.conv(x, w, dilation=reach, padding=[(reach, 0)], device="wgpu"), 2 * x)
+    assert_same(ts.conv(x, w, stride=2**40, padding=[(0, 2**40)], device="wgpu"), np.float32([[[4, 0]] * 2]))
+
+
+def test_a_forked_child_is_refused_and_does_not_hang(python):
+    printed = python("""
+        import os, signal, truespan as ts
+        ts.full(3, 1, "f32", device="wgpu")
+        if os.fork() == 0:
+            signal.alarm(20)
+            try:
+                ts.full(3, 1, "f32", device="wgpu").numpy()
+            except ts.DeviceError as error:
+                print(error, ts.full(1, 7, "u8").item(), flush=True)
+            os._exit(0)
+        os.wait()
+    """)
+    assert "spawn" in printed
+    assert printed.endswith("7")

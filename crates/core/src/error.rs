@@ -91,6 +91,7 @@ impl Error {
     }
 
     /// Opens the message with the call that it belongs to.
+    #[doc(hidden)]
     #[must_use]
     pub fn within(self, call: impl Display) -> Self {
         Self { message: format!("{call}: {}", self.message), ..self }

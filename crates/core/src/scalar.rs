@@ -42,6 +42,7 @@ pub fn narrow_to_odd(value: f64) -> f32 {
 impl Scalar {
     /// The value as one element of `dtype`, in the low bytes. Floats round to nearest; integer
     /// dtypes drop a fraction and refuse a value out of their range.
+    #[doc(hidden)]
     #[expect(clippy::cast_possible_truncation, reason = "rounding a float is the purpose")]
     pub fn to_bits(self, dtype: DType) -> Result<u64> {
         let mask = u64::MAX >> 64u64.saturating_sub(dtype.size().saturating_mul(8));

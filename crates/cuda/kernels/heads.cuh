@@ -1,7 +1,7 @@
 // The parameters that every attention kernel takes.
 //
-// Set by the host: T; Mask, and HAS_MASK; CAPS; ADJUSTS, whether products become scaled scores before the
-// softmax; and SPLITS, whether the keys come in segments whose states join_segments.cu joins.
+// Set by the host: T; Mask, and HAS_MASK; CAPS; and SPLITS, whether the keys come in segments whose states
+// join_segments.cu joins.
 #pragma once
 #include "index.cuh"
 

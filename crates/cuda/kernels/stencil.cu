@@ -1,7 +1,8 @@
 // Pooling, upsampling and depthwise conv. A thread takes VECTOR neighbours of the output.
 //
-// Set by the host: what numbers.cuh and edges.cuh need; T, OP, VECTOR, THREADS, Index; ALONG_CHANNELS,
-// whether the neighbours are channels and not positions of W; and DIVIDES, whether any divisor exceeds 1.
+// Set by the host: what numbers.cuh and edges.cuh need; T, OP, VECTOR, THREADS, Index, TAPS_IN_A_RUN;
+// ALONG_CHANNELS, whether the neighbours are channels and not positions of W; and DIVIDES, whether any
+// divisor exceeds 1.
 #include "edges.cuh"
 #include "numbers.cuh"
 #include "runs.cuh"
@@ -83,29 +84,32 @@ extern "C" __global__ void __launch_bounds__(THREADS) stencil(const __grid_const
     if (count == 0) return;
     const T *x = p.x + at.dot(p.walk.strides[X]), *w = p.w + at.dot(p.walk.strides[W]);
     T moved[VECTOR];
-    Number totals[VECTOR];
+    Number totals[VECTOR], run[VECTOR];
 #pragma unroll
-    for (int i = 0; i < VECTOR; ++i) totals[i] = neutral(FOLD);
+    for (int i = 0; i < VECTOR; ++i) totals[i] = run[i] = neutral(FOLD);
+    const auto end_run = [&](Number weight) {
+#pragma unroll
+        for (int i = 0; i < VECTOR; ++i) totals[i] = combine(FOLD, totals[i], times(run[i], weight)), run[i] = neutral(FOLD);
+    };
+    int taken = 0;
     const auto taps = [&](int axis) { return OP == NEAREST ? 1 : Index(p.taps[axis]); };
     for (Index d = 0; d < taps(0); ++d)
         for (Index h = 0; h < taps(1); ++h) {
             const Tap plane(p.sampling[0], at.at[SPACE], d), line(p.sampling[1], at.at[SPACE + 1], h);
             if (!plane.exists || !line.exists) continue;
-            Number row[VECTOR];
-#pragma unroll
-            for (int i = 0; i < VECTOR; ++i) row[i] = neutral(FOLD);
             for (Index tap = 0; tap < taps(2); ++tap) {
                 Run<T, VECTOR> weights;
                 if (OP == WEIGHTED) weights.read(w + d * p.tap_strides[0] + h * p.tap_strides[1] + tap * p.tap_strides[2], p.walk.step(W), count);
                 const T* start = x + plane.position * p.x_strides[0] + line.position * p.x_strides[1];
                 read_tap(p, start, at.at[SPACE + 2], tap, count, [&](int i, T element, const Tap& own) {
                     const Number weight = OP == WEIGHTED ? cast<Number>(weights[i]) : OP == LINEAR ? own.share : 1;
-                    row[i] = combine(FOLD, row[i], times(cast<Number>(moved[i] = element), weight));
+                    run[i] = combine(FOLD, run[i], times(cast<Number>(moved[i] = element), weight));
                 });
+                if ((OP == MEAN || OP == WEIGHTED) && ++taken % TAPS_IN_A_RUN == 0) end_run(1);
             }
-#pragma unroll
-            for (int i = 0; i < VECTOR; ++i) totals[i] = combine(FOLD, totals[i], OP == LINEAR ? times(row[i], times(plane.share, line.share)) : row[i]);
+            if (OP == LINEAR) end_run(times(plane.share, line.share));
         }
+    if (OP != LINEAR) end_run(1);
     Run<T, VECTOR> biases;
     biases.read(p.bias + at.dot(p.walk.strides[BIAS]), p.walk.step(BIAS), OP == WEIGHTED && p.bias ? count : 0);
     write_run<VECTOR>(p.out + at.dot(p.walk.strides[OUT]), p.walk.step(OUT), count, [&](int i) {

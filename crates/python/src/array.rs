@@ -120,6 +120,10 @@ impl<'py> Adapter<'py> {
         Ok(Stream(if handle == 1 { 0 } else { handle }))
     }
 
+    pub fn note_write(&self, out: &Object<'py>) -> PyResult<()> {
+        self.0.call_method1(intern!(self.0.py(), "note_write"), (out,)).map(drop)
+    }
+
     pub fn wrap(&self, result: PyTensor, on_metal: bool) -> Result<Object<'py>> {
         let py = self.0.py();
         let method = if on_metal { intern!(py, "wrap_on_metal") } else { intern!(py, "wrap") };

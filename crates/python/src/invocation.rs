@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use smallvec::SmallVec;
-use truespan::{Call, DType, Device, DeviceKind, Explanation, Op, Tensor};
+use truespan::{Call, DType, Device, DeviceKind, ErrorKind, Op, Tensor};
 
 use crate::array::{Adapter, Array, Purpose, gpu_number};
 use crate::explain::{self, Plan};
@@ -103,19 +103,20 @@ impl<'py> Invocation<'py> {
         let pooled = self.pool_owner()?;
         let pool = pooled.map(|adapter| Pool { adapter: adapter.0.as_unbound(), reentry: &reentry });
         let fresh;
-        let mut call = build(self)?.limits(limits::in_force()).flat();
+        let mut call = build(self)?.limits(limits::in_force()).flat().interrupt(&interrupted);
         if let Some(device) = self.device {
             call = call.on(device);
         }
         if self.explaining {
             let call = if let Some(out) = &self.out { call.out(&out.tensor) } else { call };
-            return self.plan(self.py.detach(move || call.explain()));
+            let plan = reentry.conclude(self.naming_dtypes(self.py.detach(move || call.explain())))?;
+            return Ok(Bound::new(self.py, Plan(plan))?.into_any());
         }
         fresh = self.framework_outputs(gives, &|| call.outputs())?;
         let targets = [self.out.as_ref().or(fresh[0].as_ref()), fresh[1].as_ref()];
         let streams = Streams::of(self.arrays(), self.device)?;
         // SAFETY: `Streams` gives the default stream, or a current one of the call's only GPU.
-        let mut call = unsafe { call.interrupt(&interrupted).stream(streams.own) };
+        let mut call = unsafe { call.stream(streams.own) };
         if let Some(target) = targets[0] {
             call = call.out(&target.tensor);
         }
@@ -126,6 +127,13 @@ impl<'py> Invocation<'py> {
             call = call.allocator(pool);
         }
         let outcome = self.py.detach(move || streams.joined(|| call.run_all()));
+        let may_have_written = |kind| matches!(kind, ErrorKind::Device | ErrorKind::Interrupted);
+        if let Some(out) = &self.out
+            && let Some(adapter) = out.kind()
+            && outcome.as_ref().err().is_none_or(|error| may_have_written(error.kind()))
+        {
+            adapter.note_write(&out.object)?;
+        }
         let (result, second) = reentry.conclude(self.naming_dtypes(outcome))?;
         let given = |result, target: Option<&Array<'py>>| match target {
             Some(target) => Ok(target.object.clone()),
@@ -146,10 +154,6 @@ impl<'py> Invocation<'py> {
 
     fn naming_dtypes<T>(&self, outcome: truespan::Result<T>) -> truespan::Result<T> {
         outcome.map_err(|error| dtype::with_names(error, self.arrays().map(|array| array.tensor.dtype())))
-    }
-
-    fn plan(&self, explained: truespan::Result<Explanation>) -> Result<Object<'py>> {
-        Ok(Bound::new(self.py, Plan(self.naming_dtypes(explained)?))?.into_any())
     }
 
     /// The arrays of those results that the first input's framework has to allocate.

@@ -3,7 +3,8 @@
 use dlpark::python::ExportRequest;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyTuple};
+use pyo3::pyclass::CompareOp;
+use pyo3::types::{IntoPyDict, PyFloat, PyInt, PyTuple};
 use truespan::ops::asarray;
 use truespan::{DType, Device, DeviceKind, Tensor};
 use truespan_core::{Layout, PerAxis, error};
@@ -11,7 +12,7 @@ use truespan_core::{Layout, PerAxis, error};
 use crate::array::{Adapter, exported_strides};
 use crate::failure::{Result, ensure, guarded};
 use crate::invocation::{Gives, Invocation};
-use crate::ops::{generate, moves, products};
+use crate::ops::{elementwise, generate, moves, products};
 use crate::{Object, arguments, dlpack, dtype, handover, numpy};
 
 /// A strided view of memory that stays on one device. Make one with `asarray`.
@@ -94,6 +95,12 @@ impl PyTensor {
     #[getter]
     fn dtype<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
         dtype::to_python(py, self.tensor.dtype())
+    }
+
+    /// Under this name NumPy and JAX look for it.
+    #[getter(__numpy_dtype__)]
+    fn numpy_dtype<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
+        self.dtype(py)?.getattr("dtype")
     }
 
     /// Where the elements lie, such as "cpu", "cuda:0" or "wgpu:0".
@@ -222,6 +229,31 @@ impl PyTensor {
 
     fn __rmatmul__<'py>(this: &This<'py>, other: &Object<'py>) -> PyResult<Object<'py>> {
         products::matmul(other, this, None, None)
+    }
+
+    /// Element by element, as in NumPy.
+    fn __richcmp__<'py>(this: &This<'py>, other: &Object<'py>, op: CompareOp) -> PyResult<Object<'py>> {
+        let py = this.py();
+        if !(other.is_instance_of::<PyInt>()
+            || other.is_instance_of::<PyFloat>()
+            || other.hasattr("shape")?)
+        {
+            return Ok(py.NotImplemented().into_bound(py));
+        }
+        let compare = match op {
+            CompareOp::Eq => elementwise::equal,
+            CompareOp::Ne => elementwise::not_equal,
+            CompareOp::Lt => elementwise::less,
+            CompareOp::Le => elementwise::less_equal,
+            CompareOp::Gt => elementwise::greater,
+            CompareOp::Ge => elementwise::greater_equal,
+        };
+        compare(py, this, other, None, None)
+    }
+
+    /// By identity, as in PyTorch.
+    fn __hash__(this: &This<'_>) -> usize {
+        this.as_ptr() as usize >> 4
     }
 
     fn __len__(&self) -> PyResult<usize> {

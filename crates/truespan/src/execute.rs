@@ -36,7 +36,8 @@ impl Setting<'_> {
         let segment_bytes = self.limits_on(device).segment_bytes();
         let bytes = layout.span().end.saturating_mul(dtype.size());
         // Each segment alone would be granted, however many there are.
-        if bytes > segment_bytes && self.allocator.is_none() && !self.flat {
+        let is_ours = !device.has_addresses() || (self.allocator.is_none() && !self.flat);
+        if bytes > segment_bytes && is_ours {
             let free = device.free_memory();
             ensure!(
                 bytes <= free,

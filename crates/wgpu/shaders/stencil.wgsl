@@ -1,7 +1,7 @@
 // Pooling, upsampling and depthwise conv. A thread takes one run of the output.
 //
-// Set by the host: what edges.wgsl, numbers.wgsl and walk.wgsl need; T, OP and THREADS; and DIVIDES, whether
-// any divisor exceeds 1.
+// Set by the host: what edges.wgsl, numbers.wgsl and walk.wgsl need; T, OP, TAPS_IN_A_RUN and THREADS;
+// and DIVIDES, whether any divisor exceeds 1.
 #include "edges.wgsl"
 #include "numbers.wgsl"
 #include "runs.wgsl"
@@ -52,8 +52,9 @@ fn result_at(at: Tracks) -> Wide {
         return read_element(X, T, tap_of(at, vec3(0)).index);
     }
     var total = neutral(FOLD);
+    var run = neutral(FOLD);
+    var taken = 0;
     for (var line = 0; line < p.taps.x * p.taps.y; line++) {
-        var row = neutral(FOLD);
         var plane = line;
         let height = split(&plane, p.taps.y);
         for (var tap = vec3(plane, height, 0); tap.z < p.taps.z; tap.z++) {
@@ -65,11 +66,16 @@ fn result_at(at: Tracks) -> Wide {
                 } else if OP == LINEAR {
                     term = times(term, literal(own.shares.x * own.shares.y * own.shares.z));
                 }
-                row = combine(FOLD, row, term);
+                run = combine(FOLD, run, term);
+                taken++;
+                if taken % TAPS_IN_A_RUN == 0 {
+                    total = combine(FOLD, total, run);
+                    run = neutral(FOLD);
+                }
             }
         }
-        total = combine(FOLD, total, row);
     }
+    total = combine(FOLD, total, run);
     if OP == MEAN {
         total = over(total, counted(p.taps.x * p.taps.y * p.taps.z));
     } else if OP == WEIGHTED && p.has_bias != 0 {

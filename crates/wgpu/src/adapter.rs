@@ -41,9 +41,21 @@ pub(crate) struct Adapter {
     pub abilities: Abilities,
 }
 
+/// A driver's threads do not survive a fork, so a child would wait for them for ever.
+pub(crate) fn ensure_not_forked() -> Result<()> {
+    static FIRST_USER: LazyLock<u32> = LazyLock::new(std::process::id);
+    ensure!(
+        *FIRST_USER == std::process::id(),
+        Device,
+        "wgpu was opened before this process forked; start processes with spawn, or use the cpu device"
+    );
+    Ok(())
+}
+
 impl Adapter {
     /// Adapters are numbered best first, so a software one is number 0 only if there is no other.
     pub fn find(ordinal: usize) -> Result<Self> {
+        ensure_not_forked()?;
         static INSTANCE: LazyLock<wgpu::Instance> = LazyLock::new(|| {
             // The default flags would cap buffers, to validate calls that we never make.
             let flags = wgpu::InstanceFlags::empty();
@@ -68,10 +80,9 @@ impl Adapter {
             Device,
             "no Metal or Vulkan adapter was found; install a Vulkan driver and loader, or use another device"
         );
-        let raw = adapters
-            .into_iter()
-            .nth(ordinal)
-            .ok_or_else(|| error!(Device, "there are {count} adapters; use a lower number"))?;
+        let raw = adapters.into_iter().nth(ordinal).ok_or_else(|| {
+            error!(Device, "the adapters are numbered up to {}; use one of those", count - 1)
+        })?;
         let (info, limits) = (raw.get_info(), raw.limits());
         let suffices = limits.max_compute_workgroup_storage_size >= LEAST_WORKGROUP_BYTES
             && limits.max_storage_buffers_per_shader_stage >= STORAGE_BINDINGS

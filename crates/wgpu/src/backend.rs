@@ -11,7 +11,7 @@ use truespan_core::{
     Limits, Result, Stream,
 };
 
-use crate::adapter::{Abilities, Adapter, HostMemory};
+use crate::adapter::{Abilities, Adapter, HostMemory, ensure_not_forked};
 use crate::dispatch::Slots;
 use crate::families::{self, Cooperative, Recipe};
 use crate::memory::Memory;
@@ -96,6 +96,7 @@ impl Gpu {
 
     /// The open session, or a new one if the device was lost.
     fn session(&self) -> Result<Arc<Session>> {
+        ensure_not_forked()?;
         let mut session = self.shared.session.lock().unwrap_or_else(PoisonError::into_inner);
         if session.ensure_alive().is_err() {
             *session = Arc::new(Session::open(&Adapter::find(self.shared.ordinal)?)?);
@@ -254,6 +255,9 @@ impl Kernel for Bound<'_> {
 impl Drop for Bound<'_> {
     /// The call is over, so its last dispatches start. If that fails, their marks will be missed.
     fn drop(&mut self) {
+        if ensure_not_forked().is_err() {
+            return;
+        }
         let session = Arc::clone(&self.gpu.shared.session.lock().unwrap_or_else(PoisonError::into_inner));
         session.guarded("submitting work", || session.flush(&mut session.order())).ok();
     }

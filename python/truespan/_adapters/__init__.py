@@ -29,4 +29,6 @@ def adapter_for(kind: type) -> Adapter:
             return adapter
     if hasattr(kind, "__dlpack__") and hasattr(kind, "__dlpack_device__"):
         return _ANY_DLPACK_PRODUCER
-    raise DTypeError(f"a {kind.__name__} is not an array; give a NumPy, PyTorch, MLX, CuPy or JAX array")
+    raise DTypeError(
+        f"the type {kind.__name__} is not an array; give a NumPy, PyTorch, MLX, CuPy or JAX array"
+    )

@@ -61,6 +61,9 @@ class Adapter:
         """As `export`, for an array that is about to be written."""
         return self.export(x)
 
+    def note_write(self, x: Any) -> None:
+        """Tells the framework that an `out` has changed."""
+
     def export_lasting(self, x: Any) -> object:
         """As `export`, for a view that outlives the call."""
         return self.export(x)

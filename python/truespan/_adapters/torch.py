@@ -19,6 +19,15 @@ def _device(gpu: int | None) -> Any:
     return torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
 
 
+def _is_traced() -> bool:
+    """Whether `torch.jit.trace` or `make_fx` is recording, both of which pass plain tensors."""
+    if torch._C._get_tracing_state():
+        return True
+    if not torch._C._len_torch_dispatch_stack():
+        return False
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+
+
 def _export_on_host(x: Any) -> object:
     torch.mps.synchronize()
     try:
@@ -38,6 +47,8 @@ class TorchAdapter(Adapter):
             raise DTypeError(f"a {kind.__name__} does not hold its values itself; give a plain tensor")
 
     def export(self, x: Any) -> object:
+        if _is_traced():
+            raise DTypeError("a trace would record the result as a constant; call truespan outside the trace")
         # These views change the sign lazily, which DLPack would drop.
         if x.is_neg() or x.is_conj():
             x = x.detach().resolve_neg().resolve_conj()
@@ -52,10 +63,12 @@ class TorchAdapter(Adapter):
     def export_out(self, x: Any) -> object:
         if x.is_neg() or x.is_conj():
             raise ShapeError("out is a lazily negated or conjugated view; give a plain tensor")
+        return self.export(x)
+
+    def note_write(self, x: Any) -> None:
         # Autograd then refuses a backward pass through the values that were overwritten.
         if not x.is_inference():
             torch.autograd.graph.increment_version(x)
-        return self.export(x)
 
     def export_lasting(self, x: Any) -> object:
         # Assigning to x.data would free the memory under a view of x itself.

@@ -3,8 +3,8 @@
 //!
 //! Axes are `[batch, D, H, W, C, KD, KH, KW]`, of which the taps are whole. Operands are
 //! `out` and `x [batch, D, H, W, C]` and, for a conv, `w [C, KD, KH, KW]` and perhaps `bias [C]`. The
-//! spatial dims of `x` have a [`Halo`](super::Halo). Taps are taken in row-major order: each row of
-//! them is summed from zero, and then added to the total.
+//! spatial dims of `x` have a [`Halo`](super::Halo). Taps are taken in row-major order, less the rows
+//! that lie in constant padding. Each run of [`TAPS_IN_A_RUN`] is summed from zero, and then added to the total.
 
 use smallvec::SmallVec;
 
@@ -15,6 +15,9 @@ use crate::{PerAxis, Tiling};
 
 pub const CHANNELS: usize = 4;
 pub const TAPS: [usize; 3] = [5, 6, 7];
+pub const TAPS_IN_A_RUN: u64 = 64;
+/// A window is never cut, and two levels of sums are accurate up to here.
+pub const MOST_TAPS: u64 = 1 << 14;
 
 /// The numbers are those that GPU kernels know them by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

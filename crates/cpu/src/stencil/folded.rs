@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use truespan_core::formula::Fold;
 use truespan_core::problem::conv::{BIAS, W, X};
-use truespan_core::problem::stencil::{CHANNELS, StencilOp};
+use truespan_core::problem::stencil::{CHANNELS, StencilOp, TAPS_IN_A_RUN};
 
 use super::{RUN, Reach, Strip, WIDTH};
 use crate::autovec::{Routine, load, store};
@@ -96,6 +96,17 @@ impl<T: Element, N: Plain> Folded<T, N> {
     }
 }
 
+/// Moves what a run of taps has gathered into the totals.
+#[inline(always)]
+fn end_run<N: Plain>(fold: Fold, totals: &mut [N], gathered: &mut [N], weight: N) {
+    let pairs = totals.iter_mut().zip(&*gathered);
+    match fold {
+        Fold::Max => pairs.for_each(|(total, &own)| *total = total.max(own)),
+        _ => pairs.for_each(|(total, &own)| *total = *total + own * weight),
+    }
+    gathered.fill(N::neutral(fold));
+}
+
 /// The weight of a tap in a linear upsample.
 #[inline(always)]
 fn share<N: Plain>(reach: &Reach, position: usize, tap: usize) -> N {
@@ -121,10 +132,11 @@ impl<T: Element, N: Plain> Routine<usize> for Folded<T, N> {
                 *entry = (width.source(position, tap).unwrap_or(0), share(width, position, tap));
             }
         }
-        let (mut totals, mut row, mut room) = ([one; RUN], [one; RUN], Room::new());
+        let (mut totals, mut row, mut room) = ([one; RUN], [N::neutral(fold); RUN], Room::new());
         let (totals, row) = (&mut totals[..count], &mut row[..count]);
         for at @ [batch, d, h, w, channel] in strip.starts() {
             totals.fill(N::neutral(fold));
+            let mut taken = 0;
             // SAFETY: the windows hold every source and weight, and the room holds a run.
             unsafe {
                 for (d_tap, h_tap) in
@@ -134,7 +146,6 @@ impl<T: Element, N: Plain> Routine<usize> for Folded<T, N> {
                         continue;
                     };
                     let x = strip.address(X, &[batch, 0, 0, 0, channel]).wrapping_add_signed(plane + line);
-                    row.fill(N::neutral(fold));
                     for tap in 0..width.taps {
                         let weight = strip.address(W, &[channel, d_tap, h_tap, tap]);
                         let weights = match op {
@@ -154,18 +165,16 @@ impl<T: Element, N: Plain> Routine<usize> for Folded<T, N> {
                         } else if let Some(offset) = width.source(w, tap) {
                             Self::add(fold, row, x.wrapping_add_signed(offset), along(X, CHANNELS), weights);
                         }
+                        taken += 1;
+                        if taken % TAPS_IN_A_RUN == 0 {
+                            end_run(fold, totals, row, one);
+                        }
                     }
-                    let weight = if op == StencilOp::Linear {
-                        share::<N>(depth, d, d_tap) * share(height, h, h_tap)
-                    } else {
-                        one
-                    };
-                    let pairs = totals.iter_mut().zip(&*row);
-                    match fold {
-                        Fold::Max => pairs.for_each(|(total, &row)| *total = total.max(row)),
-                        _ => pairs.for_each(|(total, &row)| *total = *total + row * weight),
+                    if op == StencilOp::Linear {
+                        end_run(fold, totals, row, share::<N>(depth, d, d_tap) * share(height, h, h_tap));
                     }
                 }
+                end_run(fold, totals, row, one);
                 if op == StencilOp::Mean {
                     let taps = N::from_count(depth.taps * height.taps * width.taps);
                     totals.iter_mut().for_each(|total| *total = *total / taps);

@@ -44,8 +44,7 @@ DEVICE void attend(const Params& p, const Coordinates<3>& at, int first_query, K
         wait_for_copies<0>();
         if (key + KEYS < end) k.fill(p.k.at(at, key + KEYS, 0), p.k.row_stride, end - key - KEYS, p.depth);
         commit_copies();
-        closing.apply(key / KEYS, scores);
-        softmax.weigh(scores);
+        softmax.weigh(scores, closing.apply(key / KEYS, scores));
         round_weights(scores, weights);
         softmax.rescale(sums);
 #pragma unroll

@@ -38,14 +38,14 @@ struct Rings {
 static_assert(SWIZZLE_ALIGNMENT + Rings::DATA_BYTES + 16 * (1 + 2 * STAGES) <= SHARED_BYTES);
 
 // Tiles go head by head, so that the blocks running at one time share their keys in L2. Within a head
-// the last queries come first, as under a causal mask they take longest.
+// they come from both ends in turn, so that under a causal mask any two neighbours take as long together.
 struct Tile {
     u32 item;
     int first_query, segment, first_block, end_block;
 
     DEVICE Tile(const Params& p, u32 index) {
-        const u32 query_tiles = p.query_tiles;
-        const int first_of_cluster = (query_tiles - 1 - index % query_tiles) * CLUSTER * QUERIES;
+        const u32 query_tiles = p.query_tiles, turn = index % query_tiles;
+        const int first_of_cluster = (turn % 2 ? turn / 2 : query_tiles - 1 - turn / 2) * CLUSTER * QUERIES;
         item = index / query_tiles;
         segment = SPLITS ? p.segments.split(item) : 0;
         first_query = first_of_cluster + rank_in_cluster() * QUERIES;
@@ -55,11 +55,15 @@ struct Tile {
     }
 };
 
-// Every other round is dealt backwards, which evens out tiles of falling length.
+// A cluster takes two neighbours at a time, until one round finishes the rest.
 template <class Visit> DEVICE void for_each_tile(const Params& p, Visit visit) {
-    const u32 clusters = gridDim.x / CLUSTER;
-    for (u32 dealt = 0, own = blockIdx.x / CLUSTER; dealt + own < u32(p.tiles); dealt += clusters, own = clusters - 1 - own)
-        visit(Tile(p, dealt + own));
+    const u32 clusters = gridDim.x / CLUSTER, own = blockIdx.x / CLUSTER, tiles = p.tiles;
+    for (u32 round = 0;; ++round) {
+        const u32 dealt = (round & ~1u) * clusters;
+        const u32 index = dealt + (dealt + clusters < tiles ? 2 * own + round % 2 : own + round % 2 * clusters);
+        if (index >= tiles) return;
+        visit(Tile(p, index));
+    }
 }
 
 // Each block of the cluster loads its share of the keys' lines for all of them.
@@ -138,8 +142,7 @@ DEVICE void attend(Rings& rings, Turns turns, const Tile& tile, Closing closing,
     const auto weigh = [&](int block) {
         pin(scores);
         finish_stage(rings.k);
-        closing.apply(block, scores);
-        softmax.weigh(scores);
+        softmax.weigh(scores, closing.apply(block, scores));
     };
     const auto prepare_values = [&] {
         round_weights(scores, weights);

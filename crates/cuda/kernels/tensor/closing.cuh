@@ -5,6 +5,8 @@
 #include "softmax.cuh"
 
 constexpr bool ADDS = HAS_MASK && !same<Mask, boolean>;
+// Most additive masks add nothing to most blocks, whose scale can then wait for the softmax.
+constexpr bool DEFERS_SCALE = ADDS && !CAPS;
 
 // The keys that the band and the mask leave to some query from `first` to `end`.
 DEVICE Keys open_keys(const Heads& p, const Coordinates<3>& at, int first, int end, int segment) {
@@ -20,49 +22,55 @@ DEVICE Keys open_keys(const Heads& p, const Coordinates<3>& at, int first, int e
 
 struct Closing {
     const Heads& p;
-    // The warpgroup's first row, and where this thread's two start in the mask and in its packed form.
+    // The warpgroup's first row, and where this thread's first starts in the mask and in its packed form.
     int first_row;
-    const Mask* masks[2];
-    const u32* packed[2];
+    const Mask* mask;
+    const u32* packed;
     u32 bits[2], adds[2];
 
-    DEVICE Closing(const Heads& p, const Coordinates<3>& at, int first_row) : p(p), first_row(first_row) {
-#pragma unroll
-        for (int row = 0; row < 2; ++row) {
-            const i64 query = min(i64(first_row + row_of_sum(2 * row)), p.queries - 1);
-            masks[row] = p.mask.at(at, query, 0);
-            packed[row] = p.packed.at(at, query, 0) + threadIdx.x % 4;
-        }
-    }
+    DEVICE Closing(const Heads& p, const Coordinates<3>& at, int first_row)
+        : p(p), first_row(first_row), mask(p.mask.at(at, query(0), 0)), packed(p.packed.at(at, query(0), 0) + threadIdx.x % 4) {}
+
+    DEVICE int query(int row) const { return min(first_row + row_of_sum(2 * row), int(p.queries) - 1); }
 
     // Asks for a block's bits, well before they are needed.
     DEVICE void prepare(int block) {
 #pragma unroll
         for (int row = 0; HAS_MASK && row < 2; ++row) {
-            bits[row] = packed[row][block * (ADDS ? 8 : 4)];
-            if (ADDS) adds[row] = packed[row][block * 8 + 4];
+            const u32* own = packed + i64(query(row) - query(0)) * int(p.packed.row_stride) + block * (ADDS ? 8 : 4);
+            bits[row] = own[0];
+            if (ADDS) adds[row] = own[4];
         }
     }
 
     DEVICE void add_mask(int first_key, float (&scores)[SCORES]) const {
         using Pair = Pack<Mask, 2>;
+        const Mask* masks[2] = {mask, mask + (query(1) - query(0)) * p.mask.row_stride};
+        const auto add = [&](int i, Mask added) {
+            scores[i] = fmaf(scores[i], DEFERS_SCALE && adds[row_of(i)] ? float(p.scale) : 1.f, cast<float>(added));
+        };
         if (p.mask.column_stride == 1 && first_key + KEYS <= p.keys && Pair::aligns(masks[0]) && Pair::aligns(masks[1])) {
 #pragma unroll
             for (int i = 0; i < SCORES; i += 2) {
                 const Pair pair = Pair::load(masks[row_of(i)] + first_key + column_of_sum(i));
-                scores[i] += cast<float>(pair.at[0]), scores[i + 1] += cast<float>(pair.at[1]);
+                add(i, pair.at[0]), add(i + 1, pair.at[1]);
             }
             return;
         }
 #pragma unroll
-        for (int i = 0; i < SCORES; ++i)
-            scores[i] += cast<float>(masks[row_of(i)][min(first_key + column_of_sum(i), int(p.keys) - 1) * p.mask.column_stride]);
+        for (int i = 0; i < SCORES; ++i) add(i, masks[row_of(i)][min(first_key + column_of_sum(i), int(p.keys) - 1) * p.mask.column_stride]);
     }
 
-    DEVICE void apply(int block, float (&scores)[SCORES]) const {
+    DEVICE Pending apply(int block, float (&scores)[SCORES]) const {
+        close(block, scores);
+        const auto factor = [&](int row) { return DEFERS_SCALE && !adds[row] ? float(p.scale) : 1.f; };
+        return {factor(0), factor(1)};
+    }
+
+    DEVICE void close(int block, float (&scores)[SCORES]) const {
         const int first_key = block * KEYS, keys = p.keys, diagonal = p.diagonal, trailing = p.trailing;
 #pragma unroll
-        for (int i = 0; ADJUSTS && i < SCORES; ++i) scores[i] = p.scaled(scores[i]);
+        for (int i = 0; CAPS && i < SCORES; ++i) scores[i] = p.scaled(scores[i]);
         if (ADDS && __any_sync(~0u, adds[0] | adds[1])) add_mask(first_key, scores);
         if (HAS_MASK && __any_sync(~0u, ~(bits[0] & bits[1]) << (32 - SCORES / 2))) {
 #pragma unroll

@@ -22,6 +22,9 @@ DEVICE float power_of_two(float exponent) {
 
 DEVICE int row_of(int i) { return i / 2 % 2; }
 
+// What each row's scores still have to be multiplied by. It is positive.
+struct Pending { float factors[2]; };
+
 struct Softmax {
     float scale;
     // The unscaled score that weights are relative to, and this thread's share of their sum.
@@ -31,7 +34,7 @@ struct Softmax {
     bool moved;
 
     // Turns scores into weights.
-    DEVICE void weigh(float (&scores)[SCORES]) {
+    DEVICE void weigh(float (&scores)[SCORES], Pending pending) {
         // Two chains for each row halve the wait between dependent steps.
         float peaks[4] = {scores[0], scores[1], scores[2], scores[3]}, offsets[2];
 #pragma unroll
@@ -39,25 +42,25 @@ struct Softmax {
         bool unusual = false;
 #pragma unroll
         for (int row = 0; row < 2; ++row) {
-            peaks[row] = fmaxf(peaks[2 * row], peaks[2 * row + 1]);
+            peaks[row] = fmaxf(peaks[2 * row], peaks[2 * row + 1]) * pending.factors[row];
             offsets[row] = references[row] * scale;
             unusual |= (peaks[row] - references[row]) * scale > SLACK || fabsf(offsets[row]) > LARGEST_FUSED_OFFSET;
         }
         moved = __any_sync(~0u, unusual);
-        if (moved) move_references(scores, peaks, offsets);
+        if (moved) move_references(scores, pending, peaks, offsets);
 
         float sums[4];
 #pragma unroll
         for (int i = 0; i < SCORES; ++i) {
-            scores[i] = power_of_two(fmaf(scores[i], scale, -offsets[row_of(i)]));
+            scores[i] = power_of_two(fmaf(scores[i], pending.factors[row_of(i)] * scale, -offsets[row_of(i)]));
             sums[i % 4] = i < 4 ? scores[i] : sums[i % 4] + scores[i];
         }
 #pragma unroll
         for (int row = 0; row < 2; ++row) masses[row] += sums[2 * row] + sums[2 * row + 1];
     }
 
-    DEVICE void move_references(float (&scores)[SCORES], const float (&own_peaks)[4], float (&offsets)[2]) {
-        float subtracted[2];
+    DEVICE void move_references(float (&scores)[SCORES], Pending& pending, const float (&own_peaks)[4], float (&offsets)[2]) {
+        float applied[2], subtracted[2];
 #pragma unroll
         for (int row = 0; row < 2; ++row) {
             float peak = fmaxf(own_peaks[row], __shfl_xor_sync(~0u, own_peaks[row], 1));
@@ -69,9 +72,11 @@ struct Softmax {
             const bool fuses = fabsf(references[row] * scale) <= LARGEST_FUSED_OFFSET;
             offsets[row] = fuses ? references[row] * scale : 0.f;
             subtracted[row] = fuses || references[row] == MINUS_INFINITY ? 0.f : references[row];
+            applied[row] = fuses ? 1.f : pending.factors[row];
+            pending.factors[row] = fuses ? pending.factors[row] : 1.f;
         }
 #pragma unroll
-        for (int i = 0; i < SCORES; ++i) scores[i] -= subtracted[row_of(i)];
+        for (int i = 0; i < SCORES; ++i) scores[i] = scores[i] * applied[row_of(i)] - subtracted[row_of(i)];
     }
 
     DEVICE void rescale(float (&sums)[SUMS]) const {

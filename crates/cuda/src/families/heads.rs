@@ -102,7 +102,6 @@ impl Heads {
             .with("Mask", mask.unwrap_or(DType::Bool))
             .with("HAS_MASK", mask.is_some())
             .with("CAPS", softcap.is_some())
-            .with("ADJUSTS", self.scores.are_adjusted())
             .with("WINDOWED", trailing.is_some())
             .with("SPLITS", self.is_split)
             .with("KEYS", self.keys)

@@ -11,8 +11,9 @@ use super::map::THREADS;
 use crate::command::{Command, Params};
 use crate::program::Program;
 
-/// The blocks of keys that a group of `mask_bits.cu` takes at a time.
-const BLOCKS_PER_GROUP: u64 = THREADS / 4;
+/// The blocks of keys that a team of `mask_bits.cu` takes at a time, and the teams in a group.
+const ROUNDS: u64 = 8;
+const TEAMS: u64 = THREADS / 16;
 
 #[derive(Clone, Copy)]
 pub(super) struct PackedMask {
@@ -70,10 +71,11 @@ impl PackedMask {
             ))
         };
 
-        let (count, mut params) = (items * rows * blocks, Params::default());
-        params.words([first]).matrices(mask).divisors([a, b, c, rows, blocks]).words([count, keys]);
+        let (spans, mut params) = (blocks.div_ceil(ROUNDS), Params::default());
+        let count = items * rows * spans;
+        params.words([first]).matrices(mask).divisors([a, b, c, rows, spans]).words([count, blocks, keys]);
         let program = Program::new("tensor/mask_bits.cu").with("Mask", self.dtype).with("KEYS", self.keys);
-        run(program, count.div_ceil(BLOCKS_PER_GROUP), params)?;
+        run(program.with("ROUNDS", ROUNDS), count.div_ceil(TEAMS), params)?;
 
         let mut params = Params::default();
         params.words([second, first]).divisors([groups, blocks]).words([rows, items * groups]);

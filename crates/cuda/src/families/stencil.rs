@@ -64,6 +64,7 @@ impl Recipe for Stencil<'_> {
             .with("Number", Domain::of((self.op != StencilOp::Nearest).then_some(dtype)).dtype())
             .with("FORMULAS", "")
             .with("OP", self.op as u64)
+            .with("TAPS_IN_A_RUN", stencil::TAPS_IN_A_RUN)
             .with("EDGE", edge(problem))
             .with("VECTOR", self.vector)
             .with("ALONG_CHANNELS", stencil::inner_axis(problem) == CHANNELS)

@@ -34,8 +34,8 @@ pub(super) struct TensorAttention {
 impl TensorAttention {
     pub fn for_problem(problem: &Problem, scores: Scores, card: Card) -> Option<Self> {
         let [depth, value_depth] = [DEPTH, VALUE_DEPTH].map(|axis| problem.axes[axis].extent);
-        // Unless it adjusts them, the kernel finds a row's peak before it scales the scores.
-        let keeps_order = scores.scale >= f32::MIN_POSITIVE.into() || scores.are_adjusted();
+        // Unless it caps them, the kernel finds a row's peak before it scales the scores.
+        let keeps_order = scores.scale >= f32::MIN_POSITIVE.into() || scores.softcap.is_some();
         if !card.multiplies(problem.dtype()) || depth.max(value_depth) > DEEPEST_HEAD || !keeps_order {
             return None;
         }

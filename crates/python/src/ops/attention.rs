@@ -99,7 +99,7 @@ pub fn attention<'py>(
 
 /// The attention over all keys, from the `outputs` and `lses` of attentions over disjoint sets of them.
 ///
-/// `layout` is that of the outputs; without it, the first of "bhsd", "bshd" and "thd" that fits the lses.
+/// `layout` is that of the outputs; it is needed only where there are as many heads as queries.
 /// With `return_lse`, it returns the joined log-sum-exp too.
 #[pyfunction]
 #[pyo3(

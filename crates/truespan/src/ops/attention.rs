@@ -1,5 +1,6 @@
 //! Scaled dot-product attention.
 
+use std::fmt;
 use std::str::FromStr;
 
 use smallvec::SmallVec;
@@ -25,6 +26,16 @@ pub enum AttentionLayout {
     Thd,
 }
 
+impl fmt::Display for AttentionLayout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Bhsd => "bhsd",
+            Self::Bshd => "bshd",
+            Self::Thd => "thd",
+        })
+    }
+}
+
 impl FromStr for AttentionLayout {
     type Err = Error;
 
@@ -42,7 +53,7 @@ impl AttentionLayout {
     /// The view as batch, heads, sequence and head dim.
     pub(super) fn as_bhsd(self, layout: &Layout) -> Result<Layout> {
         let rank = if self == Self::Thd { 3 } else { 4 };
-        ensure!(layout.rank() == rank, Shape, "the arrays must have the {rank} axes of {self:?}");
+        ensure!(layout.rank() == rank, Shape, "the arrays must have the {rank} axes of {self}");
         match self {
             Self::Bhsd => Ok(layout.clone()),
             Self::Bshd => layout.transpose(&[0, 2, 1, 3]),
@@ -192,11 +203,11 @@ impl Definition for Attention {
         let (q, k, v) = (q?, k?, v?);
         let (q, k, v) = (q.shape(), k.shape(), v.shape());
         ensure!(q[0] == k[0] && k[0] == v[0], Shape, "q, k and v must have the same batch");
-        ensure!(k[1..3] == v[1..3], Shape, "k and v must have the same heads and length in {layout:?}");
+        ensure!(k[1..3] == v[1..3], Shape, "k and v must have the same heads and length in {layout}");
         ensure!(
             q[1].is_multiple_of(k[1]),
             Shape,
-            "q's {} heads are no multiple of k's {}; is the layout {layout:?}?",
+            "q's {} heads are no multiple of k's {}; is the layout {layout}?",
             q[1],
             k[1]
         );

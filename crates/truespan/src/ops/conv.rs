@@ -121,7 +121,7 @@ impl Definition for Conv {
         ensure!(
             given == taken,
             Shape,
-            "x has {given} channels but w takes {taken}; is the layout {:?}?",
+            "x has {given} channels but w takes {taken}; is the layout {}?",
             self.layout
         );
         check_bias(inputs, w.shape()[0])?;
@@ -143,7 +143,7 @@ impl Definition for Conv {
         let bias = inputs.get(2).map(|bias| bias.layout.clone());
         let mut work = Work::default();
         let [channels, filters] = [CHANNELS, 0].map(|dim| w.shape()[dim]);
-        if self.groups > 1 && channels == 1 {
+        if self.groups > 1 && channels == 1 && suits_a_stencil(&w) {
             let each = filters / self.groups;
             for filter in 0..each {
                 let every =
@@ -168,6 +168,11 @@ impl Definition for Conv {
         }
         Ok(work)
     }
+}
+
+/// A depthwise conv with more taps runs as one dense conv for each channel.
+pub(super) fn suits_a_stencil(w: &Layout) -> bool {
+    SPACE.map(|dim| w.shape()[dim]).into_iter().fold(1, u64::saturating_mul) <= stencil::MOST_TAPS
 }
 
 /// The layouts are those of the output, `x` and `w`, as a stencil takes them.

@@ -8,7 +8,7 @@ use truespan_core::problem::conv::{SPACE, Sampling};
 use truespan_core::problem::stencil::CHANNELS;
 use truespan_core::{DType, Index, Layout, PerAxis, Result, ensure};
 
-use super::conv::{Conv, conv_options, dense, depthwise};
+use super::conv::{Conv, conv_options, dense, depthwise, suits_a_stencil};
 use super::definition::check_bias;
 use super::image::{ConvLayout, for_each_axis};
 use super::{Definition, Output, Work};
@@ -80,7 +80,7 @@ impl ConvTranspose {
     ) -> Result<Work> {
         let (groups, filters) = (self.conv.groups, w.shape()[CHANNELS]);
         let channels = w.shape()[0] / groups;
-        if groups > 1 && (channels, filters) == (1, 1) {
+        if groups > 1 && (channels, filters) == (1, 1) && suits_a_stencil(&w) {
             return Ok(depthwise(
                 dtype,
                 [&y, &x, &w.slice(&[Index::Ellipsis, Index::At(0)])?],
@@ -111,11 +111,7 @@ impl Definition for ConvTranspose {
         let ((dtype, x, w), rank, layout) =
             (self.conv.operands(inputs)?, inputs[0].layout.rank(), self.conv.layout);
         let (given, taken) = (x.shape()[CHANNELS], w.shape()[0]);
-        ensure!(
-            given == taken,
-            Shape,
-            "x has {given} channels but w takes {taken}; is the layout {layout:?}?"
-        );
+        ensure!(given == taken, Shape, "x has {given} channels but w takes {taken}; is the layout {layout}?");
         let filters = w.shape()[CHANNELS].saturating_mul(self.conv.groups);
         check_bias(inputs, filters)?;
         let mut space = for_each_axis(&self.output_padding, rank, 0, "output_padding")?;

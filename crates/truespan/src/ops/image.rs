@@ -1,5 +1,6 @@
 //! Tensors with a batch, channels and one to three axes of space.
 
+use std::fmt;
 use std::iter::repeat_n;
 use std::str::FromStr;
 
@@ -18,6 +19,12 @@ pub enum ConvLayout {
     ChannelsFirst,
     /// `x [N, .., C]` and `w [O, .., C]`.
     ChannelsLast,
+}
+
+impl fmt::Display for ConvLayout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(if *self == Self::ChannelsFirst { "channels_first" } else { "channels_last" })
+    }
 }
 
 impl FromStr for ConvLayout {
@@ -61,14 +68,18 @@ impl ConvLayout {
 /// One value for each of three axes, of which a tensor of `rank` has the last. The others get `neutral`.
 pub(super) fn for_each_axis<T: Copy>(values: &[T], rank: usize, neutral: T, name: &str) -> Result<[T; 3]> {
     let (given, axes) = (values.len(), rank - 2);
-    ensure!(given == 1 || given == axes, Shape, "{name} has {given} entries; give 1 or {axes}");
+    ensure!(
+        given == 1 || given == axes,
+        Shape,
+        "{name} has {given} entries for {axes}-D; give one for all axes, or a list of one for each"
+    );
     Ok(std::array::from_fn(|axis| (axis + axes).checked_sub(3).map_or(neutral, |own| values[own % given])))
 }
 
 /// As [`for_each_axis`], for steps, which are at least 1.
 pub(super) fn steps(values: &[u64], rank: usize, name: &str) -> Result<[u64; 3]> {
     for step in values {
-        ensure!((1..1 << 63).contains(step), Shape, "a {name} of {step} is not from 1 to 2^63");
+        ensure!((1..1 << 63).contains(step), Shape, "a {name} of {step} is not from 1 to 2^63 - 1");
     }
     for_each_axis(values, rank, 1, name)
 }

@@ -22,7 +22,7 @@ pub fn merge_attention<'a>(outputs: &[&'a Tensor], lses: &[&'a Tensor]) -> Call<
 }
 
 impl Call<'_, MergeAttention> {
-    /// The order of the outputs' axes. Otherwise it is the first of `bhsd`, `bshd` and `thd` that fits.
+    /// The order of the outputs' axes. Otherwise it is the one that fits the lses, and an error if two do.
     pub fn layout(self, layout: AttentionLayout) -> Self {
         self.changing(|op| op.layout = Some(layout))
     }
@@ -39,6 +39,11 @@ impl MergeAttention {
         let unfit = || {
             truespan_core::error!(Shape, "each lse must be [B, H, S] or [H, T], for the rows of the outputs")
         };
+        ensure!(
+            !(fits(&Bhsd) && fits(&Bshd)) || output.shape()[1] <= 1,
+            Shape,
+            "there are as many heads as queries, so the shapes do not show the layout; name it, as bhsd or bshd"
+        );
         [Bhsd, Bshd, Thd].into_iter().find(fits).ok_or_else(unfit)
     }
 }

@@ -1,4 +1,5 @@
-//! The ops' own types, which name a [`Call`](crate::Call). Their functions are at the crate's root.
+//! The ops' own types, which name a [`Call`](crate::Call). Their functions are at the crate's root,
+//! but for [`asarray`].
 
 pub(crate) mod attention;
 pub(crate) mod concat;

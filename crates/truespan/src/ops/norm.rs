@@ -129,7 +129,7 @@ impl Definition for Norm {
             ensure!(
                 divides,
                 Shape,
-                "{} channels do not fall into {groups} groups; is the layout {:?}?",
+                "{} channels do not fall into {groups} groups; is the layout {}?",
                 channels[0],
                 self.layout
             );

@@ -92,7 +92,14 @@ impl Definition for Pool {
         let ([y, x], axes) = ([&y, &x].map(|layout| View { layout, ..out }), self.axes(out.layout.rank())?);
         let taps = axes.map(|axis| axis.0);
         let is_padded = axes.iter().any(|(_, sampling, after)| sampling.before > 0 || *after > 0);
-        if is_padded || taps.into_iter().fold(1, u64::saturating_mul) <= MOST_STENCIL_TAPS {
+        let count = taps.into_iter().fold(1, u64::saturating_mul);
+        ensure!(
+            !is_padded || count <= stencil::MOST_TAPS,
+            Shape,
+            "a padded window holds at most {} elements, and this one {count}; pad x with pad instead",
+            stencil::MOST_TAPS
+        );
+        if is_padded || count <= MOST_STENCIL_TAPS {
             return Ok(Work::of(stencil::problem(self.op, &[y, x], taps, axes.map(|axis| axis.1)), [0]));
         }
         let mut dims: PerAxis<(u64, i64)> = x.layout.dims().collect();

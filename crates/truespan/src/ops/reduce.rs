@@ -61,6 +61,7 @@ impl Call<'_, Reduce> {
     }
 
     /// The result's dtype, for `sum`, `mean`, `max`, `min` and `cumsum`. It is rounded once, or wraps.
+    /// Floats give only floats, and only bools give bools.
     pub fn dtype(mut self, dtype: DType) -> Self {
         self.op.dtype = Some(dtype);
         self
@@ -99,6 +100,13 @@ impl Reduce {
             self.reduction != Reduction::Mean || dtype.is_float(),
             DType,
             "a mean is no {dtype}; use a float"
+        );
+        // NumPy would cast each element first, which gives another answer than casting the result.
+        let loses_kind = (given.is_float() && !dtype.is_float()) || (dtype == DType::Bool && given != dtype);
+        ensure!(
+            !may_choose || !loses_kind,
+            DType,
+            "{given} is not reduced as {dtype}; cast x with copy first"
         );
         Ok(dtype)
     }

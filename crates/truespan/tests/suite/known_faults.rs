@@ -17,6 +17,7 @@ pub fn known_faults(module: &mut Module<'_>) {
         take_of_row_32768,
         sums_of_ones_do_not_stall,
         means_of_ones_do_not_stall,
+        long_windows_sum_in_two_levels,
         softmax_sums_to_one,
         integers_are_even_over_any_range,
         rows_do_not_depend_on_the_batch,
@@ -160,6 +161,32 @@ fn means_of_ones_do_not_stall(target: &Target) -> Verdict {
             .on(target.device)
             .run()?;
         require_eq!(reals(&pooled)?, [1.0; 16]);
+    }
+    Ok(())
+}
+
+/// Equal terms all round the same way, which one level of f32 would not survive.
+fn long_windows_sum_in_two_levels(target: &Target) -> Verdict {
+    let require_tenths = |sums: Tensor, count: u64| -> Verdict {
+        let expected = f64::from(0.1f32) * count as f64;
+        let seen = reals(&sums)?[0];
+        require!((seen / expected - 1.0).abs() < 4e-6, "{count} tenths gave {seen}");
+        Ok(())
+    };
+    for [height, width] in [[1, 16_384], [16_384, 1], [1, 20_000]] {
+        let x = constant(target, &[1, 2, height, width], 0.1f32, DType::F32)?;
+        let w = constant(target, &[2, 1, height, width], 1, DType::F32)?;
+        let padding = [(0, 1)];
+        let conv = truespan::conv(&x, &w, None).groups(2).padding(&padding).on(target.device);
+        let pool = truespan::avg_pool(&x, &[height, width])
+            .padding(&[(0, 1.min(height - 1)), (0, 1.min(width - 1))]);
+        if width > 16_384 {
+            require!((reals(&conv.run()?)?[0] / 2000.0 - 1.0).abs() < 1e-5, "the dense conv is off");
+            refusal(pool.on(target.device).run(), ErrorKind::Shape)?;
+        } else {
+            require_tenths(conv.run()?, height * width)?;
+            require_tenths(pool.on(target.device).run()?, 1)?;
+        }
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use truespan_core::problem::conv::{self, BATCH, IN_CHANNELS, OUT, OUT_CHANNELS, 
 use truespan_core::problem::matmul::LONGEST_F32_SUM;
 use truespan_core::{KernelSpec, PerAxis, Result, Tiling, ensure};
 
-use super::edges::{edge, push_sampling};
+use super::edges::{edge, ensure_narrow_reach, push_sampling};
 use super::gemm::{CHUNK, STEP, TILE};
 use super::product::{WORD, push_ends};
 use super::{MOST_TURNS, Recipe, Submit, THREADS};
@@ -25,6 +25,7 @@ impl<'a> Conv<'a> {
         let (extents, most_terms) = (problem.extents(), MOST_TURNS * STEP);
         let taps: u64 = TAPS.iter().map(|&axis| extents[axis]).product();
         let fits = taps <= most_terms && taps.saturating_mul(extents[IN_CHANNELS]) <= 4 * LONGEST_F32_SUM;
+        ensure_narrow_reach(problem)?;
         ensure!(
             fits,
             Device,

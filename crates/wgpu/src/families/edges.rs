@@ -3,7 +3,7 @@
 use truespan_core::plan::{Launch, Window};
 use truespan_core::problem::conv::{self, Read, SPACE, X};
 use truespan_core::problem::{Dim, PadMode, Problem};
-use truespan_core::{Result, error};
+use truespan_core::{Result, ensure, error};
 
 use crate::dispatch::Params;
 use crate::shader::Value;
@@ -31,6 +31,18 @@ pub(super) fn narrowed(mode: PadMode, shift: i64, length: u64, stride: i64) -> (
         PadMode::Edge => (shift.clamp(-FAR, FAR), length),
         _ => (shift, length),
     }
+}
+
+/// A launch takes all the taps of a conv or a stencil, so their positions must fit a shader's integers.
+pub(super) fn ensure_narrow_reach(problem: &Problem) -> Result<()> {
+    for (axis, dilation) in problem.operands[X].dims.iter().filter_map(|dim| dim.halo()?.tap) {
+        ensure!(
+            (problem.axes[axis].extent - 1).saturating_mul(dilation) < 1 << 28,
+            Device,
+            "wgpu takes dilated kernels of under 2^28 positions; use the cpu or cuda device"
+        );
+    }
+    Ok(())
 }
 
 /// Appends the `Sampling` of a conv or a stencil.

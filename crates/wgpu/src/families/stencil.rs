@@ -5,13 +5,15 @@ use truespan_core::plan::Launch;
 use truespan_core::problem::Problem;
 use truespan_core::problem::conv::{BIAS, SPACE, W, X};
 use truespan_core::problem::stencil::{self, StencilOp, TAPS};
-use truespan_core::{KernelSpec, Result, ensure};
+use truespan_core::{KernelSpec, Result};
 
-use super::edges::{edge, push_sampling};
+use super::edges::{edge, ensure_narrow_reach, push_sampling};
 use super::walk::{RUN, Track, Walk};
 use super::{MOST_TURNS, Recipe, Submit, THREADS};
 use crate::dispatch::{Params, Slots};
 use crate::shader::{Shader, Value};
+
+const _: () = assert!(stencil::MOST_TAPS <= MOST_TURNS);
 
 pub(super) struct Stencil<'a> {
     problem: &'a Problem,
@@ -24,11 +26,7 @@ pub(super) struct Stencil<'a> {
 impl<'a> Stencil<'a> {
     pub fn new(problem: &'a Problem, op: StencilOp) -> Result<Self> {
         let taps = TAPS.iter().fold(1u64, |taps, &axis| taps.saturating_mul(problem.axes[axis].extent));
-        ensure!(
-            taps <= MOST_TURNS,
-            Device,
-            "wgpu takes such windows of up to 2^14 taps; use the cpu or cuda device"
-        );
+        ensure_narrow_reach(problem)?;
         let width = if taps * RUN <= MOST_TURNS { RUN } else { 1 };
         let spec = KernelSpec {
             tiles_per_group: THREADS,
@@ -62,6 +60,7 @@ impl Recipe for Stencil<'_> {
             .computing(Domain::of((!moves).then_some(dtype)), None)
             .with("T", if moves { Value::bits_of(dtype) } else { dtype.into() })
             .with("OP", self.op as u64)
+            .with("TAPS_IN_A_RUN", stencil::TAPS_IN_A_RUN)
             .with("EDGE", edge(problem)?)
             .with("DIVIDES", moves || self.op == StencilOp::Linear);
         let walked = order.map(|axis| extents[axis]);

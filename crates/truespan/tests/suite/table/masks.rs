@@ -12,7 +12,7 @@ use crate::harness::Data;
 fn masking(name: &'static str, gives_lse: bool) -> Row {
     let op = |layout, causal| Attention { gives_lse, ..op(layout, causal).scaled(1.0) };
     let (keeps, own, single) = (Some(DType::Bool), None, Some(DType::F32));
-    let patched = Attention { in_patches: true, ..op(Bhsd, No) };
+    let patched = Attention { in_patches: true, ..op(Bhsd, No).scaled(0.6) };
     let everything = &[0, 1, 2];
     Row {
         small: vec![
@@ -28,10 +28,12 @@ fn masking(name: &'static str, gives_lse: bool) -> Row {
         edges: vec![
             op(Bhsd, No).masked(keeps, [1, 1], 1, [2, 1], [263, 517], [128; 2]),
             op(Bhsd, Square).masked(keeps, [2, 1], 2, [2, 2], [257; 2], [64; 2]),
-            op(Bshd, No).masked(own, [1, 2], 1, [2, 2], [131, 400], [128; 2]),
+            op(Bshd, No).scaled(0.7).masked(own, [1, 2], 1, [2, 2], [131, 400], [128; 2]),
             op(Bhsd, No).capped(0.7).masked(single, [1, 1], 1, [1, 1], [140, 263], [80; 2]),
             patched.masked(keeps, [1, 1], 1, [1, 1], [800, 1290], [16; 2]),
             patched.masked(own, [1, 1], 1, [2, 1], [700, 1301], [80; 2]),
+            patched.scaled(3000.0).masked(single, [1, 1], 1, [1, 1], [40, 700], [16; 2]),
+            patched.scaled(-0.6).masked(own, [1, 1], 1, [1, 1], [40, 700], [16; 2]),
             op(Bhsd, No).scaled(-3.0).capped(5.0).on(1, [2, 2], [70, 300], [128; 2]),
             op(Bhsd, No).windowed(100, 30).on(1, [1, 1], [700; 2], [128; 2]),
             op(Bshd, BottomRight).windowed(129, 0).on(1, [2, 1], [300, 900], [64; 2]),
@@ -64,7 +66,7 @@ fn masking(name: &'static str, gives_lse: bool) -> Row {
                 .items(0, &[0, 1, 2, 3])
                 .items(1, everything),
             op(Bhsd, No).masked(single, [1, 1], 1, [1, 1], [270, 300], [128; 2]).items(2, &[0, 3]),
-            patched.masked(keeps, [1, 1], 1, [1, 1], [700, 1100], [16; 2]).items(2, &[0, 3]),
+            patched.masked(own, [1, 1], 1, [1, 1], [700, 1100], [16; 2]).items(2, &[0, 3]),
         ],
         ..Row::new(name, FLOATS, Data::Tame)
     }
