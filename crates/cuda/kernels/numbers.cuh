@@ -36,6 +36,7 @@ DEVICE Number canonical(Number x) { return same<Number, double> && x != x ? bit_
 
 using Real = Either<same<Number, float>, float, double>;
 DEVICE Number magnitude(Number x) { return is_float<Number> ? Number(fabs(Real(x))) : x < 0 ? negated(x) : x; }
+DEVICE Number times_plus(Number a, Number b, Number c) { return fma(Real(a), Real(b), Real(c)); }
 DEVICE Number exponential(Number x) { return exp(Real(x)); }
 DEVICE Number logarithm(Number x) { return log(Real(x)); }
 DEVICE Number root(Number x) { return sqrt(Real(x)); }

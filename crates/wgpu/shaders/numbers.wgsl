@@ -44,6 +44,7 @@ fn kept_apart(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) ^ u32(stamp =
 fn plus(a: Number, b: Number) -> Number { return a + b; }
 fn minus(a: Number, b: Number) -> Number { return kept_apart(a - b); }
 fn times(a: Number, b: Number) -> Number { return a * b; }
+fn times_plus(a: Number, b: Number, c: Number) -> Number { return fma(a, b, c); }
 fn negated(x: Number) -> Number { return bitcast<f32>(bitcast<u32>(x) ^ SIGN); }
 fn magnitude(x: Number) -> Number { return bitcast<f32>(bitcast<u32>(x) & ~SIGN); }
 fn exponential(x: Number) -> Number { return exp(x); }

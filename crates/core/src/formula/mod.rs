@@ -67,6 +67,12 @@ pub trait Number:
     fn log(self) -> Self;
     fn sqrt(self) -> Self;
 
+    /// `self * factor + term`, which a back end may round once or twice, but always alike.
+    #[inline(always)]
+    fn times_plus(self, factor: Self, term: Self) -> Self {
+        self * factor + term
+    }
+
     /// This form has the precision of f32.
     #[inline(always)]
     fn tanh(self) -> Self {

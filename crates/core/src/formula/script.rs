@@ -130,6 +130,7 @@ impl Number for Symbol<'_> {
         is_less(other) => "is_less",
         is_equal(other) => "is_equal",
         choose(yes, no) => "choose",
+        times_plus(factor, term) => "times_plus",
         exp() => "exponential",
         log() => "logarithm",
         sqrt() => "root",

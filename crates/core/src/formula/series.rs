@@ -7,7 +7,7 @@ use super::Number;
 fn polynomial<N: Number, const TERMS: usize>(x: N, coefficients: [f64; TERMS]) -> N {
     let mut sum = x.constant(coefficients[TERMS - 1]);
     for term in (0..TERMS - 1).rev() {
-        sum = sum * x + x.constant(coefficients[term]);
+        sum = sum.times_plus(x, x.constant(coefficients[term]));
     }
     sum
 }
