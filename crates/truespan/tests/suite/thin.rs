@@ -12,6 +12,9 @@ const ALIGNMENT: u64 = 64;
 const SPARE_ELEMENTS: u64 = 1 << 20;
 /// The positions of a thin axis travel one by one, so longer axes are left dense.
 const LONGEST_AXIS: u64 = 80;
+/// On a software adapter, the positions of a longer axis would share windows, and wgpu zeroes all that
+/// a window spans.
+const LONGEST_AXIS_IN_SOFTWARE: u64 = 16;
 /// Every axis reaches the farthest boundaries. This many, in turn, reach each of the others.
 const TURNS: usize = 4;
 
@@ -43,7 +46,8 @@ fn in_huge_parent(target: &Target, row: &Row, dtype: DType) -> Verdict {
         row.small.iter().map(|case| Subject::new(target, row, case, dtype)).collect();
     let size = subjects.iter().flat_map(Subject::operands).map(|operand| operand.1.size()).fold(1, u64::max);
     let (_reserved, parent) = target.huge_parent(((1 << 32) + SPARE_ELEMENTS) * size)?;
-    let sites: Vec<Site<'_>> = subjects.iter().flat_map(Site::all).collect();
+    let is_cheap = |site: &Site<'_>| !target.is_software || site.extent <= LONGEST_AXIS_IN_SOFTWARE;
+    let sites: Vec<Site<'_>> = subjects.iter().flat_map(Site::all).filter(is_cheap).collect();
     let mut in_place = false;
     for (at, site) in sites.iter().enumerate() {
         in_place |= site.reach(&parent, Boundary::FARTHEST, false)?;
