@@ -134,10 +134,11 @@ def pad(ts, x, pads, value=None, axes=None, mode="constant"):
         zip(range(x.ndim) if axes is None else axes.tolist(), zip(before, after, strict=True), strict=True)
     )
     widths = {axis: (max(a, 0), max(b, 0)) for axis, (a, b) in ends.items()}
-    padded = ts.pad(x, widths, mode, 0 if value is None else value.item())
-    # A negative pad crops.
+    value = 0 if value is None else value.item()
+    # A negative pad crops, before the other modes read the ends.
     crops = {axis % x.ndim: slice(max(-a, 0), b if b < 0 else None) for axis, (a, b) in ends.items()}
-    return padded[tuple(crops.get(axis, slice(None)) for axis in range(x.ndim))]
+    crop = tuple(crops.get(axis, slice(None)) for axis in range(x.ndim))
+    return ts.pad(x, widths, mode, value)[crop] if mode == "constant" else ts.pad(x[crop], widths, mode)
 
 
 @operator("Split")

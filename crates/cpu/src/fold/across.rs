@@ -6,7 +6,7 @@ use std::ops::Range;
 use truespan_core::formula::Reduction;
 use truespan_core::problem::fold::track;
 
-use super::{Kept, LINES, Task};
+use super::{AHEAD_BYTES, Kept, LINES, Task};
 use crate::autovec::{Routine, load, prefetch_early, store};
 use crate::gemm::blocks;
 use crate::number::Plain;
@@ -43,6 +43,11 @@ impl<N: Plain> Task<'_, N> {
         blocks(0..self.length, Buffer::BYTES / size_of::<N>() / self.chunks.points())
     }
 
+    fn has_runs_of_numbers(&self) -> bool {
+        let is_direct = self.fold.converters[track::X].is_some_and(|converter| converter.is_direct());
+        is_direct && self.steps[track::X] == size_of::<N>() as isize
+    }
+
     /// Some terms of every chunk of one operand.
     fn slab(&self, operand: usize, terms: &Range<usize>) -> Nest<1> {
         let (mut slab, along) =
@@ -74,9 +79,12 @@ unsafe fn run<N: Plain>(task: &Task<'_, N>, reduction: Reduction) {
     unsafe {
         // Short chunks are one slab, which is read once for all the steps.
         let mut room = Buffer::new();
-        let only = task.slabs().next().filter(|terms| terms.end == task.length);
+        let in_place = reduction.folds().len() == 1 && !task.spreads && task.has_runs_of_numbers();
+        let only = task.slabs().next().filter(|terms| terms.end == task.length && !in_place);
         let held = only.and_then(|terms| task.read(track::X, &terms, &mut room));
-        if task.gathers {
+        if in_place {
+            fold_runs(task, reduction, &mut found[0]);
+        } else if task.gathers {
             take_step::<N, 0>(task, reduction, held, &mut found);
             take_step::<N, 1>(task, reduction, held, &mut found);
             take_step::<N, 2>(task, reduction, held, &mut found);
@@ -108,6 +116,27 @@ unsafe fn run<N: Plain>(task: &Task<'_, N>, reduction: Reduction) {
     }
 }
 
+/// Short runs that are read only once cost less to fold where they lie than to turn. The order is the same.
+#[inline(always)]
+unsafe fn fold_runs<N: Plain>(task: &Task<'_, N>, reduction: Reduction, found: &mut [N; LINES]) {
+    let (fold, length, mut found) = (reduction.folds()[0], task.length, found.iter_mut());
+    let count = N::from_count(length);
+    task.chunks.only([track::X]).for_each_point(
+        #[inline(always)]
+        |[x]| {
+            prefetch_early(x.wrapping_add(AHEAD_BYTES), 1);
+            let mut total = N::neutral(fold);
+            for at in 0..length {
+                // SAFETY: the caller's.
+                total = fold.combine(total, reduction.terms(unsafe { load(x, at) }, count, [count; 4])[0]);
+            }
+            if let Some(own) = found.next() {
+                *own = reduction.settled(total, count)[0];
+            }
+        },
+    );
+}
+
 #[inline(always)]
 unsafe fn take_step<N: Plain, const STEP: usize>(
     task: &Task<'_, N>,
@@ -119,11 +148,6 @@ unsafe fn take_step<N: Plain, const STEP: usize>(
     let (count, lines, mut room) =
         (N::from_count(task.length), task.chunks.points().min(LINES), Buffer::new());
     let mut totals = [N::neutral(fold); LINES];
-    // Short rows that lie end to end are turned before they are folded, so the next ones can arrive meanwhile.
-    let row_bytes = task.length * size_of::<N>();
-    let is_dense =
-        task.steps[track::X] == size_of::<N>() as isize && task.chunks.is_packed(track::X, row_bytes);
-    let mut next_tile = task.chunks.firsts[track::X].wrapping_add(lines * row_bytes);
     for terms in task.slabs() {
         // SAFETY: the caller's.
         let Some((mut x, pitch)) = held.or_else(|| unsafe { task.read(track::X, &terms, &mut room) }) else {
@@ -131,10 +155,6 @@ unsafe fn take_step<N: Plain, const STEP: usize>(
         };
         let bytes = lines * size_of::<N>();
         for index in terms.map(N::from_count) {
-            if STEP == 0 && is_dense {
-                prefetch_early(next_tile, bytes);
-                next_tile = next_tile.wrapping_add(bytes);
-            }
             if pitch.unsigned_abs() > bytes {
                 prefetch_early(x.wrapping_add_signed(pitch.wrapping_mul(AHEAD)), bytes);
             }

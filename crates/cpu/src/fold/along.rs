@@ -6,14 +6,13 @@ use std::marker::PhantomData;
 use truespan_core::formula::{Reduction, State};
 use truespan_core::problem::fold::track;
 
-use super::{Kept, LINES, Task};
+use super::{AHEAD_BYTES, Kept, LINES, Task};
 use crate::autovec::{Routine, load, prefetch_early, store};
 use crate::number::Plain;
 use crate::walk::{Buffer, Nest};
 
-/// So many that they stay in memory, where the compiler vectorises a loop over them.
+/// So many that the compiler vectorises a loop over them, and does not unroll it first.
 const STRANDS: usize = 128;
-const AHEAD_BYTES: usize = 8 << 10;
 
 /// Takes the address of a [`Task`].
 pub(super) struct Along<N>(PhantomData<N>);
@@ -116,15 +115,20 @@ unsafe fn take_step<N: Plain, const STEP: usize>(
 ) {
     let Some(&fold) = reduction.folds().get(STEP) else { return };
     let (mut strands, found) = ([N::neutral(fold); STRANDS], *state);
-    for first in (0..length).step_by(STRANDS) {
+    // Whole rounds have a constant length, which spares their loop all its checks.
+    let whole = length - length % STRANDS;
+    for first in (0..whole).step_by(STRANDS) {
         if STEP == 0 {
             prefetch_early(x.wrapping_add(first * size_of::<N>() + AHEAD_BYTES), STRANDS * size_of::<N>());
         }
-        for (at, strand) in (first..length).zip(&mut strands) {
+        for (at, strand) in strands.iter_mut().enumerate() {
             // SAFETY: the caller's.
-            let element = unsafe { load(x, at) };
-            *strand = fold.combine(*strand, reduction.terms(element, N::from_index(at as i32), found)[STEP]);
+            *strand = fold.combine(*strand, unsafe { term::<N, STEP>(reduction, x, first + at, found) });
         }
+    }
+    for (at, strand) in (whole..length).zip(&mut strands) {
+        // SAFETY: the caller's.
+        *strand = fold.combine(*strand, unsafe { term::<N, STEP>(reduction, x, at, found) });
     }
     let mut half = length.next_power_of_two().min(STRANDS) / 2;
     while half > 0 {
@@ -135,6 +139,12 @@ unsafe fn take_step<N: Plain, const STEP: usize>(
         half /= 2;
     }
     state[1 + STEP] = reduction.settled(strands[0], found[0])[STEP];
+}
+
+#[inline(always)]
+unsafe fn term<N: Plain, const STEP: usize>(reduction: Reduction, x: usize, at: usize, found: State<N>) -> N {
+    // SAFETY: the caller's.
+    reduction.terms(unsafe { load(x, at) }, N::from_index(at as i32), found)[STEP]
 }
 
 #[inline(always)]

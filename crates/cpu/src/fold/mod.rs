@@ -25,8 +25,12 @@ use crate::{Cpu, Isa};
 const SHORT_RUN: u64 = 64;
 /// Terms of a chunk that is taken across.
 const ACROSS_CHUNK: u64 = 256;
+/// How far past its reads a run asks for memory.
+const AHEAD_BYTES: usize = 8 << 10;
 /// The most chunks in a tile.
 const LINES: usize = 256;
+/// A tile costs as much to start as a few chunks, so tiles grow once each thread has this many.
+const TILES_PER_THREAD: usize = 32;
 /// What the planner counts as one group.
 const CHUNKS_PER_GROUP: u64 = 4;
 
@@ -145,7 +149,8 @@ impl<'a, N: Plain> Fold<'a, N> {
                 if level.steps[track::CHUNK] == 0 { 0..level.extent } else { range.clone() }
             };
             let part = chunks.part(&chunks.loops.iter().map(of).collect::<smallvec::SmallVec<[_; 6]>>());
-            let lines = if self.is_along { (Buffer::BYTES / length).clamp(1, LINES) } else { LINES };
+            let share = (part.points() / (self.cpu.threads() * TILES_PER_THREAD)).max(Buffer::BYTES / length);
+            let lines = if self.is_along { share.clamp(1, LINES) } else { LINES };
             let tiles = Tiles::new(&part.only([track::X]), lines).costing(length * size_of::<N>());
             tiles.for_each(self.cpu, context, &|ranges| {
                 let task = Task { chunks: &part.part(ranges), length, ..task };
