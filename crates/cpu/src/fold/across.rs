@@ -6,7 +6,7 @@ use std::ops::Range;
 use truespan_core::formula::Reduction;
 use truespan_core::problem::fold::track;
 
-use super::{AHEAD_BYTES, Kept, LINES, Task};
+use super::{Kept, LINES, Task};
 use crate::autovec::{Routine, load, prefetch_early, store};
 use crate::gemm::blocks;
 use crate::number::Plain;
@@ -23,6 +23,8 @@ type Slab = (usize, isize);
 
 /// How many terms ahead their lines are asked for. Far apart, no processor sees them coming.
 const AHEAD: isize = 8;
+/// The same for short runs that lie end to end.
+const AHEAD_BYTES: usize = 8 << 10;
 
 impl<N: Plain> Routine<usize> for Across<N> {
     #[inline(always)]
@@ -43,9 +45,12 @@ impl<N: Plain> Task<'_, N> {
         blocks(0..self.length, Buffer::BYTES / size_of::<N>() / self.chunks.points())
     }
 
-    fn has_runs_of_numbers(&self) -> bool {
+    /// Whether chunks are runs of numbers that are read once, with nothing written for their elements.
+    #[inline(always)]
+    fn is_one_pass_in_place(&self, reduction: Reduction) -> bool {
         let is_direct = self.fold.converters[track::X].is_some_and(|converter| converter.is_direct());
-        is_direct && self.steps[track::X] == size_of::<N>() as isize
+        let are_runs = self.steps[track::X] == size_of::<N>() as isize;
+        reduction.folds().len() == 1 && !self.spreads && is_direct && are_runs
     }
 
     /// Some terms of every chunk of one operand.
@@ -79,7 +84,7 @@ unsafe fn run<N: Plain>(task: &Task<'_, N>, reduction: Reduction) {
     unsafe {
         // Short chunks are one slab, which is read once for all the steps.
         let mut room = Buffer::new();
-        let in_place = reduction.folds().len() == 1 && !task.spreads && task.has_runs_of_numbers();
+        let in_place = task.is_one_pass_in_place(reduction);
         let only = task.slabs().next().filter(|terms| terms.end == task.length && !in_place);
         let held = only.and_then(|terms| task.read(track::X, &terms, &mut room));
         if in_place {
@@ -119,22 +124,29 @@ unsafe fn run<N: Plain>(task: &Task<'_, N>, reduction: Reduction) {
 /// Short runs that are read only once cost less to fold where they lie than to turn. The order is the same.
 #[inline(always)]
 unsafe fn fold_runs<N: Plain>(task: &Task<'_, N>, reduction: Reduction, found: &mut [N; LINES]) {
-    let (fold, length, mut found) = (reduction.folds()[0], task.length, found.iter_mut());
-    let count = N::from_count(length);
-    task.chunks.only([track::X]).for_each_point(
-        #[inline(always)]
-        |[x]| {
-            prefetch_early(x.wrapping_add(AHEAD_BYTES), 1);
-            let mut total = N::neutral(fold);
-            for at in 0..length {
-                // SAFETY: the caller's.
-                total = fold.combine(total, reduction.terms(unsafe { load(x, at) }, count, [count; 4])[0]);
+    /// Runs that are folded side by side, so that no addition waits for the one before.
+    const ABREAST: usize = 8;
+    let (fold, length, lines) = (reduction.folds()[0], task.length, task.chunks.points().min(LINES));
+    let (count, runs) = (N::from_count(length), task.chunks.only([track::X]));
+    let (mut firsts, mut line) = ([runs.firsts[0]; LINES], 0);
+    runs.for_each_point(|[x]| {
+        firsts[line] = x;
+        line += 1;
+    });
+    let groups = firsts.as_chunks::<ABREAST>().0.iter().zip(found.as_chunks_mut::<ABREAST>().0);
+    for (firsts, found) in groups.take(lines.div_ceil(ABREAST)) {
+        firsts.iter().for_each(|x| prefetch_early(x.wrapping_add(AHEAD_BYTES), 1));
+        let mut totals = [N::neutral(fold); ABREAST];
+        for at in 0..length {
+            for (total, &x) in totals.iter_mut().zip(firsts) {
+                // SAFETY: the caller's; past the last run, the first is read again.
+                *total = fold.combine(*total, reduction.terms(unsafe { load(x, at) }, count, [count; 4])[0]);
             }
-            if let Some(own) = found.next() {
-                *own = reduction.settled(total, count)[0];
-            }
-        },
-    );
+        }
+        for (found, total) in found.iter_mut().zip(totals) {
+            *found = reduction.settled(total, count)[0];
+        }
+    }
 }
 
 #[inline(always)]

@@ -6,8 +6,8 @@ use std::marker::PhantomData;
 use truespan_core::formula::{Reduction, State};
 use truespan_core::problem::fold::track;
 
-use super::{AHEAD_BYTES, Kept, LINES, Task};
-use crate::autovec::{Routine, load, prefetch_early, store};
+use super::{Kept, LINES, Task};
+use crate::autovec::{Routine, load, store};
 use crate::number::Plain;
 use crate::walk::{Buffer, Nest};
 
@@ -118,9 +118,6 @@ unsafe fn take_step<N: Plain, const STEP: usize>(
     // Whole rounds have a constant length, which spares their loop all its checks.
     let whole = length - length % STRANDS;
     for first in (0..whole).step_by(STRANDS) {
-        if STEP == 0 {
-            prefetch_early(x.wrapping_add(first * size_of::<N>() + AHEAD_BYTES), STRANDS * size_of::<N>());
-        }
         for (at, strand) in strands.iter_mut().enumerate() {
             // SAFETY: the caller's.
             *strand = fold.combine(*strand, unsafe { term::<N, STEP>(reduction, x, first + at, found) });

@@ -25,8 +25,6 @@ use crate::{Cpu, Isa};
 const SHORT_RUN: u64 = 64;
 /// Terms of a chunk that is taken across.
 const ACROSS_CHUNK: u64 = 256;
-/// How far past its reads a run asks for memory.
-const AHEAD_BYTES: usize = 8 << 10;
 /// The most chunks in a tile.
 const LINES: usize = 256;
 /// A tile costs as much to start as a few chunks, so tiles grow once each thread has this many.
