@@ -212,7 +212,8 @@ def uniform(bench: Bench) -> Contest:
     ours = partial(ts.random.uniform, out.shape, seed=0, out=out)
 
     def has_the_moments() -> bool:
-        return abs(float(ours().mean()) - 0.5) < 0.01 and abs(float(out.var()) - 1 / 12) < 0.01
+        ours()
+        return abs(float(out.mean()) - 0.5) < 0.01 and abs(float(out.var()) - 1 / 12) < 0.01
 
     return Contest(ours, {"PyTorch": out.uniform_}, "fill", out.nbytes, has_the_moments)
 
