@@ -36,8 +36,7 @@ impl Setting<'_> {
         let segment_bytes = self.limits_on(device).segment_bytes();
         let bytes = layout.span().end.saturating_mul(dtype.size());
         // Each segment alone would be granted, however many there are.
-        let is_ours = !device.has_addresses() || (self.allocator.is_none() && !self.flat);
-        if bytes > segment_bytes && is_ours {
+        if bytes > segment_bytes && source.gives_own_segments() {
             let free = device.free_memory();
             ensure!(
                 bytes <= free,

@@ -34,9 +34,21 @@ pub(crate) struct Source<'a> {
     pub flat: bool,
 }
 
+impl Source<'_> {
+    /// The caller's allocator, where it can serve.
+    fn foreign(&self) -> Option<&dyn Allocator> {
+        self.allocator.filter(|_| self.device.has_addresses())
+    }
+
+    /// Whether a large tensor comes in segments of the device's own memory.
+    pub fn gives_own_segments(&self) -> bool {
+        self.foreign().is_none() && !truespan_core::Allocator::is_flat(self)
+    }
+}
+
 impl truespan_core::Allocator for Source<'_> {
     fn allocate(&self, bytes: u64, stream: Stream) -> Result<Block> {
-        if let Some(allocator) = self.allocator.filter(|_| self.device.has_addresses()) {
+        if let Some(allocator) = self.foreign() {
             return allocator.allocate(self.device, bytes, stream).map(|memory| memory.0);
         }
         let block = self.device.backend.allocator().allocate(bytes, stream)?;
