@@ -27,6 +27,11 @@ impl Isa {
         Self::BEST_FIRST.into_iter().filter(|isa| isa.is_available()).collect()
     }
 
+    /// The set for a loop that only reads memory, which half-line loads stream faster than whole ones.
+    pub(crate) fn for_streaming(self) -> Self {
+        if matches!(self, Self::Avx512 | Self::Avx512Bf16) { Self::Avx2 } else { self }
+    }
+
     pub(crate) fn is_available(self) -> bool {
         #[cfg(target_arch = "x86_64")]
         macro_rules! has {

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use truespan_core::formula::{Reduction, State};
 use truespan_core::problem::fold::track;
 
-use super::{Kept, LINES, Task};
+use super::{Kept, LINES, PlainSum, Task};
 use crate::autovec::{Routine, load, store};
 use crate::number::Plain;
 use crate::walk::{Buffer, Nest};
@@ -53,7 +53,7 @@ unsafe fn run<N: Plain>(task: &Task<'_, N>, reduction: Reduction, places: &[[usi
                 return;
             };
             if task.gathers {
-                *total = task.kept(gather(reduction, x, length), place[track::CHUNK]);
+                *total = task.kept(gather(reduction, fold.plain_sum, x, length), place[track::CHUNK]);
             } else if !fold.chunking.is_fused {
                 *total = task.total(*place);
             }
@@ -95,10 +95,20 @@ unsafe fn run<N: Plain>(task: &Task<'_, N>, reduction: Reduction, places: &[[usi
 }
 
 #[inline(always)]
-unsafe fn gather<N: Plain>(reduction: Reduction, x: usize, length: usize) -> State<N> {
+unsafe fn gather<N: Plain>(
+    reduction: Reduction,
+    plain_sum: Option<PlainSum>,
+    x: usize,
+    length: usize,
+) -> State<N> {
     let mut state = [N::from_count(length); 4];
-    // SAFETY: the caller's.
+    // SAFETY: the caller's, and a plain sum is of numbers of this type.
     unsafe {
+        if let Some(PlainSum(sum)) = plain_sum {
+            sum(x, length, &raw mut state[1] as usize);
+            state[1] = reduction.settled(state[1], state[0])[0];
+            return state;
+        }
         take_step::<N, 0>(reduction, x, length, &mut state);
         take_step::<N, 1>(reduction, x, length, &mut state);
         take_step::<N, 2>(reduction, x, length, &mut state);

@@ -1,5 +1,7 @@
 //! Joins the states of each row's chunks, in the order that [`truespan_core::problem::fold`] lays down.
 
+use std::cell::Cell;
+
 use truespan_core::formula::Reduction;
 use truespan_core::plan::Launch;
 use truespan_core::problem::fold::{LEVELS, RADIX, Sweep, track};
@@ -43,7 +45,14 @@ impl<N: Plain> Fold<'_, N> {
             unsafe {
                 rows.for_each_point(|place| match reduction.scans() {
                     true => add_up::<N>(place, sweep, launch),
-                    false => totals.push(join_row(reduction, place, sweep, launch)),
+                    false => {
+                        let total = Cell::default();
+                        reduction.specialised(
+                            #[inline(always)]
+                            |reduction| total.set(join_row(reduction, place, sweep, launch)),
+                        );
+                        totals.push(total.get());
+                    }
                 });
                 if sweep.ends_rows && !reduction.applies() && !reduction.scans() {
                     self.conclude(reduction, &rows, |row| totals[row]);
@@ -53,6 +62,7 @@ impl<N: Plain> Fold<'_, N> {
     }
 }
 
+#[inline(always)]
 unsafe fn join_row<N: Plain>(
     reduction: Reduction,
     place: [usize; track::COUNT],

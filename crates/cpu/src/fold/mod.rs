@@ -6,6 +6,7 @@
 mod across;
 mod along;
 mod join;
+mod plain_sum;
 
 use std::marker::PhantomData;
 
@@ -15,9 +16,11 @@ use truespan_core::problem::Problem;
 use truespan_core::problem::fold::{Chunking, Folding, OUT, Sweep, X, track};
 use truespan_core::{Bindings, Context, DType, Kernel, KernelSpec, Result};
 
+use self::plain_sum::PlainSum;
 use crate::autovec::{Compiled, compiled, load, store};
 use crate::map::cast::Converter;
 use crate::number::{Plain, with_number};
+use crate::simd::instantiate;
 use crate::walk::{Buffer, Loop, Nest, Room, Tiles};
 use crate::{Cpu, Isa};
 
@@ -68,6 +71,7 @@ struct Fold<'a, N> {
     /// For the output, `x`, the weight and the bias.
     converters: [Option<Converter>; 4],
     routine: Compiled<usize>,
+    plain_sum: Option<PlainSum>,
     number: PhantomData<N>,
 }
 
@@ -109,7 +113,20 @@ impl<'a, N: Plain> Fold<'a, N> {
         } else {
             compiled::<across::Across<N>, _, _>(isa)
         };
-        Ok(Self { cpu, problem, spec, folding, chunking, is_along, converters, routine, number: PhantomData })
+        let is_plain_sum = matches!(folding.reduction, Reduction::Sum | Reduction::Mean);
+        let plain_sum = instantiate(isa.for_streaming(), numbers).filter(|_| is_plain_sum);
+        Ok(Self {
+            cpu,
+            problem,
+            spec,
+            folding,
+            chunking,
+            is_along,
+            converters,
+            routine,
+            plain_sum,
+            number: PhantomData,
+        })
     }
 
     /// Writes the results of a reduction's rows, which are the points of `rows`.

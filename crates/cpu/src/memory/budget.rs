@@ -12,6 +12,9 @@ use crate::per_process::PerProcess;
 
 /// How long a reading serves. Taking one costs tens of microseconds.
 const FRESH_MILLISECONDS: u64 = 250;
+/// How long it serves for an estimate, and for requests too small to matter.
+const RECENT_MILLISECONDS: u64 = 5000;
+const SMALL_BYTES: u64 = 1 << 20;
 /// Requests may add up to one part in this many of a reading before the next is taken.
 const CREDIT_SHARE: u64 = 16;
 
@@ -23,8 +26,8 @@ fn now() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_millis() as u64)
 }
 
-fn is_fresh() -> bool {
-    now().abs_diff(READ_AT.load(Relaxed)) < FRESH_MILLISECONDS
+fn was_read_within(milliseconds: u64) -> bool {
+    now().abs_diff(READ_AT.load(Relaxed)) < milliseconds
 }
 
 /// What the system has, less a margin for page tables, stacks and other processes.
@@ -45,13 +48,14 @@ pub(crate) fn available() -> u64 {
 
 /// A cheap estimate of [`available`].
 pub(crate) fn recently_available() -> u64 {
-    if is_fresh() { READING.load(Relaxed) } else { read() }
+    if was_read_within(RECENT_MILLISECONDS) { READING.load(Relaxed) } else { read() }
 }
 
 /// Fails with `OutOfMemory` unless `bytes` more bytes can be allocated and written.
 pub fn ensure_available(bytes: u64) -> Result<()> {
     let on_credit = || CREDIT.fetch_update(Relaxed, Relaxed, |credit| credit.checked_sub(bytes)).is_ok();
-    if is_fresh() && on_credit() {
+    let age = if bytes < SMALL_BYTES { RECENT_MILLISECONDS } else { FRESH_MILLISECONDS };
+    if was_read_within(age) && on_credit() {
         return Ok(());
     }
     if bytes > read().saturating_sub(mapping::promised()) {
