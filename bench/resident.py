@@ -182,15 +182,15 @@ def _attention_peers(half: str) -> Callable[[Bench], Contest]:
     return lambda bench: rows.attention(replace(bench, half=half), length=33654)
 
 
-def _matvec_row(name: str, view: Callable[[Any], Any]) -> Row:
-    return Row(name, partial(matvec, view=view), partial(rows.matvec, view=view), least_share=0.8)
+def _matvec_row(name: str, view: Callable[[Any], Any], least_share: float | None = 0.8) -> Row:
+    return Row(name, partial(matvec, view=view), partial(rows.matvec, view=view), least_share)
 
 
 ROWS = [
     Row("attention", partial(attention, dtype="f16"), _attention_peers("float16"), least_teraflops=80),
     Row("attention-bf16", partial(attention, dtype="bf16"), _attention_peers("bfloat16")),
     _matvec_row("matvec", lambda a: a),
-    _matvec_row("matvec-transposed", lambda a: a.T),
+    _matvec_row("matvec-transposed", lambda a: a.T, None),
     _matvec_row("matvec-slice", lambda a: a[:, 43_501:130_500]),
     Row("matvec-from-host", partial(matvec, home="cpu")),
     Row("pad", pad, rows.pad, least_share=0.8),

@@ -1,6 +1,19 @@
 // A matrix of any strides, best when its columns lie in runs, times a few columns. A thread takes four
-// rows, 32 apart, through four neighbouring strands, one after another.
+// rows through four neighbouring strands, one after another.
+//
+// Set by the host: what matvec.wgsl needs, and ALIGNED, whether every column is a run that starts on a
+// vector. A thread's rows are then neighbours, and otherwise 32 apart.
 #include "matvec.wgsl"
+
+fn read_rows(indices: vec4<i32>) -> vec4<f32> {
+    #if ALIGNED
+    let bits = input_vector(LEFT, u32(indices.x) / VECTOR);
+    let words = select(select(bits.xxyy, bits.zzww, (indices.x & 4) != 0), bits, T == F32);
+    return vec4(real_in(words.x, 0), real_in(words.y, 1), real_in(words.z, 2), real_in(words.w, 3));
+    #else
+    return vec4(read_real(LEFT, indices.x), read_real(LEFT, indices.y), read_real(LEFT, indices.z), read_real(LEFT, indices.w));
+    #endif
+}
 
 fn sum_strand(task: Task, rows: vec4<i32>, strand: i32) -> array<Columns, 4> {
     var sums: array<Columns, 4>;
@@ -9,11 +22,10 @@ fn sum_strand(task: Task, rows: vec4<i32>, strand: i32) -> array<Columns, 4> {
         for (var i = 0; i < VECTOR; i++) {
             // A term past the end reads the last one, and counts as zero.
             let k = round * ROUND + strand * VECTOR + i;
-            let indices = rows + min(k, task.terms - 1) * p.a.column_stride;
+            let terms = select(vec4(), read_rows(rows + min(k, task.terms - 1) * p.a.column_stride), k < task.terms);
             #unroll
             for (var row = 0; row < 4; row++) {
-                let term = select(0.0, read_real(LEFT, indices[row]), k < task.terms);
-                sums[row] = fma(Columns(term), factor(round, strand, i), sums[row]);
+                sums[row] = fma(Columns(terms[row]), factor(round, strand, i), sums[row]);
             }
         }
     }
@@ -25,7 +37,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let thread = i32(local);
     let task = task_of(group.x, false);
     share_chunk(task, thread);
-    let own_rows = thread % 32 + vec4(0, 32, 64, 96);
+    let own_rows = select(thread % 32 + vec4(0, 32, 64, 96), thread % 32 * 4 + vec4(0, 1, 2, 3), ALIGNED);
     let rows = index_in(p.a, task.item, 0, task.chunk * CHUNK) + min(task.row + own_rows, vec4(p.m - 1)) * p.a.row_stride;
     var fours: array<Columns, 4>;
     for (var strand = 0; strand < 4 && task.row + own_rows.x < p.m; strand++) {

@@ -9,8 +9,8 @@ use crate::dispatch::BINDING_ALIGNMENT;
 pub(crate) const UNIFORM_BYTES: u64 = 32 << 10;
 /// A stamp, and after one alignment the parameters of a map of 63 dims.
 const MOST_BYTES_OF_ONE: u64 = 4096;
-/// Less work than this takes a GPU less time than a submission takes the host.
-const WORTHWHILE_WORK: u64 = 1 << 26;
+/// A GPU idles for tens of microseconds between submissions, and this much work takes it a millisecond or more.
+const WORTHWHILE_WORK: u64 = 1 << 31;
 
 pub(crate) struct Step {
     pub pipeline: wgpu::ComputePipeline,

@@ -53,16 +53,14 @@ impl Recipe for Matvec {
     fn dispatches(&self, launch: &Launch, slots: &Slots<'_>, submit: &mut Submit<'_>) -> Result<()> {
         let (params, vector) = (product::params(launch, slots, CHUNK)?, VECTOR_BYTES / self.dtype.size());
         let shader = |file, threads| Shader::new(file, threads).with("T", self.dtype).with("CHUNK", CHUNK);
-        let sums = if self.shape.a_rows_are_runs {
-            let aligned = matrices_of(launch, slots, A).has_aligned_runs(
-                Matrices::COLUMNS,
-                self.dtype.size(),
-                VECTOR_BYTES,
-            );
-            shader("matvec_rows.wgsl", THREADS).with("ALIGNED", aligned).with("EARLY_ROUNDS", EARLY_ROUNDS)
-        } else {
-            shader("matvec_columns.wgsl", THREADS)
+        let (sums, runs) = match self.shape.a_rows_are_runs {
+            true => {
+                (shader("matvec_rows.wgsl", THREADS).with("EARLY_ROUNDS", EARLY_ROUNDS), Matrices::COLUMNS)
+            }
+            false => (shader("matvec_columns.wgsl", THREADS), Matrices::ROWS),
         };
+        let aligned = matrices_of(launch, slots, A).has_aligned_runs(runs, self.dtype.size(), VECTOR_BYTES);
+        let sums = sums.with("ALIGNED", aligned);
         let sums = sums.with("ONE_COLUMN", self.shape.n == 1).with("VECTOR", vector).with("TILE", self.tile);
         submit(Dispatch::new(
             sums.with("ROUNDS", CHUNK / (STRANDS * vector)),
