@@ -29,7 +29,7 @@ pub use backend::{
 pub use dtype::{DType, OpaqueType};
 pub use error::{Error, ErrorKind, Findings, Result};
 pub use layout::Layout;
-pub use limits::Limits;
+pub use limits::{Limits, SMALL_WINDOW};
 pub use scalar::{Scalar, narrow_to_odd};
 pub use storage::{Allocator, Block, Storage};
 pub use view::{Index, merge_dims};

@@ -5,6 +5,9 @@ use crate::wide::round_down;
 /// The alignment of segments and of regions of scratch, in bytes.
 pub(crate) const ALIGNMENT: u64 = 256;
 
+/// Every op works in a window of this many bytes, so no kernel's least piece may span more.
+pub const SMALL_WINDOW: u64 = 256 << 10;
+
 const LEAST_DEFAULT_SCRATCH: u64 = 32 << 20;
 const MOST_DEFAULT_SCRATCH: u64 = 192 << 20;
 

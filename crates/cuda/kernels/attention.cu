@@ -1,7 +1,8 @@
 // Attention for any float dtype, head dim, strides and card. A block takes QUERIES rows, and
 // streams the keys past them KEYS at a time, once for each SLICE of the value dim.
 //
-// Set by the host: what heads.cuh needs; QUERIES, KEYS, SLICE, THREADS.
+// Set by the host: what heads.cuh needs; QUERIES, SLICE, THREADS; and KEY_TILE, which KEYS fill
+// unless the heads are very wide.
 #include "heads.cuh"
 #include "tile_product.cuh"
 
@@ -11,12 +12,12 @@ struct Params : Heads {
 };
 CHECK_PARAMS(Params);
 
-constexpr int ROWS = QUERIES / SIDE, SCORES = KEYS / SIDE, VALUES = SLICE / SIDE;
+constexpr int ROWS = QUERIES / SIDE, SCORES = KEY_TILE / SIDE, VALUES = SLICE / SIDE;
 
 struct Shared {
-    Panel<Real, QUERIES> weights[KEYS / STEP];
+    Panel<Real, QUERIES> weights[KEY_TILE / STEP];
     Panel<Real, QUERIES> q;
-    Panel<Real, KEYS> k;
+    Panel<Real, KEY_TILE> k;
     Panel<Real, SLICE> v;
 };
 static_assert(sizeof(Shared) == SHARED_BYTES, "the host reserves another size");
@@ -34,7 +35,7 @@ template <class Join> DEVICE Real across_row(Real value, Join join) {
 DEVICE void compute_scores(const Params& p, const T* q_corner, int rows, const T* k_corner, int keys, Shared& shared,
                            Real (&scores)[ROWS][SCORES]) {
     Share<T, QUERIES> q(p.q.row_stride, p.q.column_stride);
-    Share<T, KEYS> k(p.k.row_stride, p.k.column_stride);
+    Share<T, KEY_TILE> k(p.k.row_stride, p.k.column_stride);
     const auto read = [&](i64 first) {
         const int terms = clamp_to(p.depth - first, 0, STEP);
         q.read(q_corner + first * p.q.column_stride, p.q.row_stride, p.q.column_stride, rows, terms);

@@ -1,7 +1,7 @@
 // Attention for any float dtype, head dim, strides and adapter. A group takes 64 queries, and streams the
-// keys past them 64 at a time, once for each slice of 128 values.
+// keys past them BLOCK at a time, once for each slice of 128 values.
 //
-// Set by the host: what heads.wgsl and segments.wgsl need; T and THREADS.
+// Set by the host: what heads.wgsl and segments.wgsl need; T, THREADS and BLOCK, which is at most 64.
 #include "panels.wgsl"
 #include "segments.wgsl"
 
@@ -44,7 +44,7 @@ fn compute_scores(thread: i32, item: vec3<i32>, first_row: i32, first_key: i32, 
     #unroll
     for (var i = 0; i < 4; i++) {
         let key = vec4(first_key + thread % SIDE * 4 + i);
-        scores[i] = select(vec4(LOWEST), scores_of(scores[i], item, queries, key), is_open(queries, key));
+        scores[i] = select(vec4(LOWEST), scores_of(scores[i], item, queries, key), is_open(queries, key) & (key < vec4(first_key + keys)));
     }
     return scores;
 }
@@ -123,9 +123,9 @@ fn attend(thread: i32, head: i32, first_row: i32, segment: i32, slice: i32) {
     var peaks = select(vec4(LOWEST), read_carried(carried, p.carry.row_stride, resumed_rows), resumes);
     var totals = resume(carried, resumed_rows, own.y);
 
-    let open = keys_in(segment, open_keys(first_row, first_row + TILE, TILE));
-    for (var first_key = open.x; first_key < open.y; first_key += TILE) {
-        let keys = min(open.y - first_key, TILE);
+    let open = keys_in(segment, open_keys(first_row, first_row + TILE, BLOCK));
+    for (var first_key = open.x; first_key < open.y; first_key += BLOCK) {
+        let keys = min(open.y - first_key, BLOCK);
         let new_peaks = weigh(thread, compute_scores(thread, item, first_row, first_key, keys), peaks);
         let decays = select(exp2((peaks - new_peaks) * RATE), vec4(1.0), peaks == new_peaks);
         peaks = new_peaks;

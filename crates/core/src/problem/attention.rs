@@ -9,9 +9,9 @@
 //! zeros, and minus infinity there.
 
 use super::{Axis, Family, Operand, Problem, View};
-use crate::DType;
 use crate::plan::Piece;
-use crate::wide::{clamp_signed, product};
+use crate::wide::{clamp_signed, product, quotient};
+use crate::{DType, SMALL_WINDOW};
 
 pub const OUT: usize = 0;
 pub const Q: usize = 1;
@@ -64,6 +64,13 @@ impl Scores {
             clamp_signed(edge.map_or(open, |edge| shift.saturating_add(edge.into())).clamp(least, most))
         })
     }
+}
+
+/// The keys in a block: a power of two up to `most`, whose keys or values fit a [`SMALL_WINDOW`].
+pub fn key_block(problem: &Problem, most: u64) -> u64 {
+    let widest = problem.axes[DEPTH].extent.max(problem.axes[VALUE_DEPTH].extent);
+    let fitting = quotient(SMALL_WINDOW, widest.saturating_mul(problem.dtype().size()));
+    1 << fitting.clamp(1, most).ilog2()
 }
 
 /// The most states that a piece of these extents leaves: one for each row and each segment of keys that

@@ -2,14 +2,15 @@
 //!
 //! Axes are `[batch, D, H, W, O, C, KD, KH, KW]`. Operands are `out [batch, D, H, W, O]`,
 //! `x [batch, D, H, W, C]`, `w [O, KD, KH, KW, C]` and, if there is one, `bias [O]`. The spatial
-//! dims of `x` have a [`Halo`]. Only C is cut, so a kernel sums one chunk of channels over all
+//! dims of `x` have a [`Halo`]. A kernel sums one chunk of channels over all of a launch's
 //! taps before it starts on the next.
 
 use smallvec::smallvec;
 
 use super::{Access, Axis, Family, Halo, Operand, PadMode, Problem, View};
 use crate::plan::Launch;
-use crate::{PerAxis, Result, error};
+use crate::wide::{product, quotient, round_down, round_up};
+use crate::{PerAxis, Result, SMALL_WINDOW, Tiling, error};
 
 pub const OUT: usize = 0;
 pub const X: usize = 1;
@@ -39,7 +40,7 @@ impl Sampling {
 }
 
 /// An input of five dims, whose spatial ones are read at each of the `taps` axes.
-pub(super) fn sampled(x: View<'_>, channels: usize, taps: [usize; 3], sampling: [Sampling; 3]) -> Operand {
+pub fn sampled(x: View<'_>, channels: usize, taps: [usize; 3], sampling: [Sampling; 3]) -> Operand {
     let mut input = Operand::new(x, [BATCH, SPACE[0], SPACE[1], SPACE[2], channels]);
     for ((dim, tap), Sampling { stride, dilation, before, divisor, mode }) in
         SPACE.into_iter().zip(taps).zip(sampling)
@@ -60,12 +61,49 @@ pub fn problem(
 ) -> Problem {
     let mut axes: PerAxis<Axis> = out.layout.shape().iter().copied().map(Axis::parallel).collect();
     axes.push(Axis::reduced(w.layout.shape()[4]));
-    axes.extend(SPACE.map(|dim| Axis::whole(w.layout.shape()[dim])));
+    axes.extend(SPACE.map(|dim| Axis::reduced(w.layout.shape()[dim])));
     let input = sampled(x, IN_CHANNELS, TAPS, sampling);
     let weights = Operand::new(w, [OUT_CHANNELS, TAPS[0], TAPS[1], TAPS[2], IN_CHANNELS]);
     let mut operands: smallvec::SmallVec<_> = smallvec![Operand::new(out, 0..), input, weights];
     operands.extend(bias.map(|bias| Operand::new(bias, [OUT_CHANNELS])));
     Problem { family: Family::Conv, axes, operands, position: None }
+}
+
+/// The most positions that one output position spans, in `x` or `w`, with this many taps along each axis.
+pub fn footprint(x: &Operand, taps: [u64; 3]) -> u64 {
+    product(SPACE.into_iter().zip(taps).map(|(dim, taps)| {
+        let (extent, halo) = (x.dims[dim].extent, x.dims[dim].halo());
+        let dilation = halo.and_then(|halo| halo.tap).map_or(1, |tap| tap.1);
+        let wraps = taps > 1 && halo.is_some_and(|halo| halo.mode == PadMode::Wrap);
+        let reach = taps.saturating_sub(1).saturating_mul(dilation).saturating_add(1);
+        taps.max(if wraps { extent } else { reach.min(extent) })
+    }))
+}
+
+/// The tilings of C and the taps, for a kernel that would take C as `channels` says.
+///
+/// Where a chunk of channels over all taps would not fit a [`SMALL_WINDOW`], the sum comes in blocks that
+/// do. Every plan gives each block a launch of its own, so the bits do not depend on the limits.
+pub fn sum_tilings(problem: &Problem, channels: Tiling) -> [Tiling; 4] {
+    let (x, size, all) =
+        (&problem.operands[X], problem.dtype().size(), TAPS.map(|at| problem.axes[at].extent));
+    // Staged channels may be padded to 16 bytes.
+    let chunk = channels.granule.min(problem.axes[IN_CHANNELS].extent);
+    let chunks_that_fit = |taps| {
+        quotient(SMALL_WINDOW, round_up(chunk.saturating_mul(size), 16).saturating_mul(footprint(x, taps)))
+    };
+    if chunks_that_fit(all) > 0 {
+        return [channels, Tiling::UNCUT, Tiling::UNCUT, Tiling::UNCUT];
+    }
+    let mut block = all;
+    for axis in 0..block.len() {
+        while block[axis] > 1 && chunks_that_fit(block) == 0 {
+            block[axis] = block[axis].div_ceil(2);
+        }
+    }
+    let most_chunks = round_down(channels.most, channels.granule);
+    let channels = chunks_that_fit(block).max(1).saturating_mul(channels.granule).min(most_chunks);
+    [channels, block[0], block[1], block[2]].map(|length| Tiling::chunks(length).at_most(length))
 }
 
 /// The most positions of an axis of the output whose reads a kernel can work out in 30 bits.
@@ -98,10 +136,11 @@ pub fn reads(problem: &Problem, launch: &Launch) -> Result<[Read; 3]> {
     for (read, axis) in reads.iter_mut().zip(SPACE).filter(|_| launch.windows[X].span() > 0) {
         let dim = &problem.operands[X].dims[axis];
         let halo = dim.halo().ok_or_else(|| error!(Internal, "a conv has no halo"))?;
-        let (position, phase) = halo.divided(launch.piece.start[axis], 0);
+        let first_tap = halo.tap.map_or(0, |tap| launch.piece.start[tap.0]);
+        let (position, phase) = halo.divided(launch.piece.start[axis], first_tap);
         *read = Read {
             step: if launch.piece.extents[axis] > 1 { halo.step } else { 0 },
-            dilation: halo.tap.filter(|tap| problem.axes[tap.0].extent > 1).map_or(0, |tap| tap.1),
+            dilation: halo.tap.filter(|tap| launch.piece.extents[tap.0] > 1).map_or(0, |tap| tap.1),
             phase,
             divisor: halo.divisor,
             shift: halo.within(position, dim.extent, launch.piece.touches(dim)),

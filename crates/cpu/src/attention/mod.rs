@@ -16,7 +16,7 @@ mod stream;
 use truespan_core::plan::Launch;
 use truespan_core::problem::Problem;
 use truespan_core::problem::attention::{
-    DEPTH, GROUP, K, KEYS, MASK, OUT, Q, QUERIES, Scores, V, VALUE_DEPTH,
+    DEPTH, GROUP, K, KEYS, MASK, OUT, Q, QUERIES, Scores, V, VALUE_DEPTH, key_block,
 };
 use truespan_core::{Bindings, Context, Kernel, KernelSpec, Limits, Result, Tiling, ensure};
 
@@ -33,9 +33,6 @@ use crate::simd::{Element, Form, Real};
 
 /// The most keys in a block.
 const MOST_BLOCK: usize = 128;
-
-/// The most bytes in a block of keys or values: the smallest window.
-const BLOCK_WINDOW: usize = 256 << 10;
 
 /// Far beyond any workspace, and far below where its size would overflow.
 const MOST_DEPTH: usize = 1 << 32;
@@ -91,12 +88,12 @@ pub fn select<'a>(
     limits: &Limits,
 ) -> Result<Box<dyn Kernel + 'a>> {
     let forms: Forms = form("attention", cpu.isa(), problem.dtype())?;
-    let Routines { word, per_word, element, panel, .. } = forms.gemm;
+    let Routines { word, per_word, panel, .. } = forms.gemm;
     let [keys, depth, value_depth] =
         [KEYS, DEPTH, VALUE_DEPTH].map(|axis| problem.axes[axis].extent as usize);
     let widest = depth.max(value_depth);
     ensure!(widest <= MOST_DEPTH, OutOfMemory, "a head dim of {widest} fits no workspace; use a smaller one");
-    let block = 1 << (BLOCK_WINDOW / element / widest).clamp(per_word, MOST_BLOCK).ilog2();
+    let block = (key_block(problem, MOST_BLOCK as u64) as usize).max(per_word);
     let is_long = word == size_of::<f32>() && keys > SEGMENT;
     let adjust = adjust::routines(cpu.isa(), problem.dtype(), scores)?;
     let recipe =

@@ -3,24 +3,23 @@
 use std::iter::from_fn;
 use std::ops::Range;
 
+use truespan_core::SMALL_WINDOW;
 use truespan_core::problem::Problem;
-use truespan_core::problem::conv::{IN_CHANNELS, SPACE, TAPS, X};
+use truespan_core::problem::conv::{IN_CHANNELS, TAPS, X, footprint};
 
 use crate::gemm::crew::product;
 use crate::gemm::{CHUNK_WORDS, Order, Routines};
 
-/// The most bytes that one group of channels should span for one position: the smallest window.
-const GROUP_WINDOW: usize = 256 << 10;
+const LEAST_GROUP: usize = 8;
 
 /// The channels in a group, and an order whose chunks end where groups do.
 pub fn order(problem: &Problem, routines: &Routines) -> (usize, Order) {
     let extent = |axis: usize| problem.axes[axis].extent as usize;
-    let reach = product(SPACE.into_iter().zip(TAPS).map(|(dim, tap)| {
-        let dilation = problem.operands[X].dims[dim].halo().and_then(|halo| halo.tap).map_or(1, |tap| tap.1);
-        (extent(tap) - 1).saturating_mul(dilation as usize).saturating_add(1)
-    }));
     let longest = CHUNK_WORDS * routines.per_word;
-    let group = 1 << (GROUP_WINDOW / routines.element / reach).clamp(routines.per_word, longest).ilog2();
+    let reach = footprint(&problem.operands[X], TAPS.map(|axis| problem.axes[axis].extent));
+    let fitting = (SMALL_WINDOW / reach) as usize / routines.element;
+    // Where so few channels would fit, the taps come in blocks instead.
+    let group = 1 << if fitting < LEAST_GROUP { longest } else { fitting.min(longest) }.ilog2();
     let taps = product(TAPS.map(extent));
     let chunk = if extent(IN_CHANNELS) <= group {
         longest

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use truespan_core::plan::Launch;
 use truespan_core::problem::Problem;
-use truespan_core::problem::conv::{BIAS, IN_CHANNELS, OUT, OUT_CHANNELS, TAPS, W, X};
+use truespan_core::problem::conv::{BIAS, IN_CHANNELS, OUT, OUT_CHANNELS, TAPS, W, X, sum_tilings};
 use truespan_core::{Bindings, Context, Kernel, KernelSpec, Limits, Result, Tiling};
 
 use self::depth::Depth;
@@ -43,7 +43,7 @@ pub fn select<'a>(cpu: &'a Cpu, problem: &'a Problem, limits: &Limits) -> Result
     let routines: Routines = form("conv", cpu.isa(), problem.dtype())?;
     let (group, order) = depth::order(problem, &routines);
     let parallel = [1, 1, 1, BAND, routines.panel].map(|tile| Tiling::tiles(tile as u64));
-    let axes = parallel.into_iter().chain([Tiling::chunks(group as u64)]).chain([Tiling::UNCUT; 3]);
+    let axes = parallel.into_iter().chain(sum_tilings(problem, Tiling::chunks(group as u64)));
     let name = format!("cpu implicit gemm ({})", cpu.isa());
     let spec = KernelSpec { carry_bytes: routines.total_bytes(order) as u64, ..KernelSpec::new(name, axes) };
     let few_channels = problem.axes[OUT_CHANNELS].extent <= routines.lanes as u64 / 2;

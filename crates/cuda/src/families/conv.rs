@@ -2,7 +2,9 @@
 
 use truespan_core::plan::Launch;
 use truespan_core::problem::Problem;
-use truespan_core::problem::conv::{BATCH, IN_CHANNELS, OUT, OUT_CHANNELS, Read, TAPS, W, X, reads};
+use truespan_core::problem::conv::{
+    BATCH, IN_CHANNELS, OUT, OUT_CHANNELS, Read, TAPS, W, X, reads, sum_tilings,
+};
 use truespan_core::{Bindings, KernelSpec, Result, Tiling};
 
 use super::gemm::{THREADS, TILE_M, TILE_N, tiled_program};
@@ -10,6 +12,7 @@ use super::map::edge;
 use super::product::{Totals, push_ends};
 use super::{Recipe, Submit};
 use crate::command::{Command, Params};
+use crate::tensor_map::LONGEST_DIM;
 
 /// Channels that are summed over all taps before the next ones.
 const CHANNEL_BLOCK: u64 = 32;
@@ -23,12 +26,14 @@ pub(super) struct Conv<'a> {
 /// The spec of a kernel whose tiles are `positions` by `filters`, and that sums `channels` at a time.
 pub(super) fn spec(
     name: &'static str,
+    problem: &Problem,
     totals: Totals,
     [positions, filters, channels]: [u64; 3],
 ) -> KernelSpec {
     // Tiles of rows run on across the ends of lines, so there are never more than the planner counts.
-    let axes = [1, 1, 1, positions, filters].map(Tiling::tiles).into_iter().chain([Tiling::chunks(channels)]);
-    KernelSpec { carry_bytes: totals.total_bytes(), ..KernelSpec::new(name, axes.chain([Tiling::UNCUT; 3])) }
+    let axes = [1, 1, 1, positions, filters].map(Tiling::tiles).into_iter();
+    let sum = sum_tilings(problem, Tiling::chunks(channels).at_most(LONGEST_DIM));
+    KernelSpec { carry_bytes: totals.total_bytes(), ..KernelSpec::new(name, axes.chain(sum)) }
 }
 
 /// The output positions of a launch.
@@ -62,7 +67,7 @@ pub(super) fn images(
 impl<'a> Conv<'a> {
     pub fn new(problem: &'a Problem) -> Self {
         let totals = Totals::for_sum(problem.dtype(), problem.extents()[IN_CHANNELS..].iter().product());
-        Self { problem, totals, spec: spec("conv", totals, [TILE_M, TILE_N, CHANNEL_BLOCK]) }
+        Self { problem, totals, spec: spec("conv", problem, totals, [TILE_M, TILE_N, CHANNEL_BLOCK]) }
     }
 }
 

@@ -63,8 +63,8 @@ impl<'a> TensorConv<'a> {
         }
         let is_hopper = card.cores == Cores::Hopper && suits_copy_engine(problem);
         let mut spec = match is_hopper {
-            true => spec("hopper conv", totals, [BOX_WIDTH, CONSUMERS * MMA_ROWS, BOX_WIDTH]),
-            false => spec("mma conv", totals, [TILE, TILE, ampere_gemm::STEP]),
+            true => spec("hopper conv", problem, totals, [BOX_WIDTH, CONSUMERS * MMA_ROWS, BOX_WIDTH]),
+            false => spec("mma conv", problem, totals, [TILE, TILE, ampere_gemm::STEP]),
         };
         if is_hopper {
             spec.axes

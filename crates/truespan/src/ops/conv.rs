@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use truespan_core::problem::conv::{self, SPACE, Sampling};
 use truespan_core::problem::stencil::{self, CHANNELS, StencilOp};
 use truespan_core::problem::{PadMode, View};
-use truespan_core::{DType, Index, Layout, PerAxis, Result, ensure};
+use truespan_core::{DType, Index, Layout, PerAxis, Result, SMALL_WINDOW, ensure};
 
 use super::definition::{check_bias, common_dtype, restrided};
 use super::image::{ConvLayout, for_each_axis, positions, steps};
@@ -143,7 +143,7 @@ impl Definition for Conv {
         let bias = inputs.get(2).map(|bias| bias.layout.clone());
         let mut work = Work::default();
         let [channels, filters] = [CHANNELS, 0].map(|dim| w.shape()[dim]);
-        if self.groups > 1 && channels == 1 && suits_a_stencil(&w) {
+        if self.groups > 1 && channels == 1 && suits_a_stencil(out.dtype, [&x, &w], sampling) {
             let each = filters / self.groups;
             for filter in 0..each {
                 let every =
@@ -170,9 +170,15 @@ impl Definition for Conv {
     }
 }
 
-/// A depthwise conv with more taps runs as one dense conv for each channel.
-pub(super) fn suits_a_stencil(w: &Layout) -> bool {
-    SPACE.map(|dim| w.shape()[dim]).into_iter().fold(1, u64::saturating_mul) <= stencil::MOST_TAPS
+/// A stencil takes all its taps at once. A depthwise conv with too many, or whose taps lie too far apart,
+/// runs as one dense conv for each channel.
+pub(super) fn suits_a_stencil(dtype: DType, [x, w]: [&Layout; 2], sampling: [Sampling; 3]) -> bool {
+    let (x, taps) = (
+        conv::sampled(View { layout: x, dtype }, CHANNELS, stencil::TAPS, sampling),
+        SPACE.map(|dim| w.shape()[dim]),
+    );
+    taps.into_iter().fold(1, u64::saturating_mul) <= stencil::MOST_TAPS
+        && conv::footprint(&x, taps).saturating_mul(dtype.size()) <= SMALL_WINDOW
 }
 
 /// The layouts are those of the output, `x` and `w`, as a stencil takes them.

@@ -80,7 +80,7 @@ impl ConvTranspose {
     ) -> Result<Work> {
         let (groups, filters) = (self.conv.groups, w.shape()[CHANNELS]);
         let channels = w.shape()[0] / groups;
-        if groups > 1 && (channels, filters) == (1, 1) && suits_a_stencil(&w) {
+        if groups > 1 && (channels, filters) == (1, 1) && suits_a_stencil(dtype, [&x, &w], sampling) {
             return Ok(depthwise(
                 dtype,
                 [&y, &x, &w.slice(&[Index::Ellipsis, Index::At(0)])?],

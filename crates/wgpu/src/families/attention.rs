@@ -7,7 +7,7 @@ use truespan_core::formula::{Domain, Function};
 use truespan_core::plan::{Launch, Matrices};
 use truespan_core::problem::Problem;
 use truespan_core::problem::attention::{
-    DEPTH, K, KEYS, MASK, OUT, Q, QUERIES, Scores, V, VALUE_DEPTH, segment_states,
+    DEPTH, K, KEYS, MASK, OUT, Q, QUERIES, Scores, V, VALUE_DEPTH, key_block, segment_states,
 };
 use truespan_core::{DType, KernelSpec, Result, Tiling};
 
@@ -28,7 +28,7 @@ const JOINED_WORDS: u64 = 5;
 fn longest_walk(problem: &Problem) -> u64 {
     let [depth, value_depth] = [DEPTH, VALUE_DEPTH].map(|axis| problem.axes[axis].extent);
     let turns_per_block = (depth.div_ceil(STEP) + TILE / STEP).saturating_mul(value_depth.div_ceil(SLICE));
-    (MOST_TURNS / turns_per_block).max(1) * TILE
+    (MOST_TURNS / turns_per_block).max(1) * key_block(problem, TILE)
 }
 
 /// The spec of a shader that takes `queries` at a time past blocks of `keys`.
@@ -106,7 +106,8 @@ impl Attention {
     pub fn new(problem: &Problem, scores: Scores) -> Self {
         let (splits, value_depth) =
             (problem.axes[KEYS].extent > MOST_UNSPLIT_KEYS, problem.axes[VALUE_DEPTH].extent);
-        let most = BLOCKS_IN_A_SEGMENT * TILE;
+        let block = key_block(problem, TILE);
+        let most = BLOCKS_IN_A_SEGMENT * block;
         let segment = if splits { longest_walk(problem).min(most) } else { most };
         let shader = |file| {
             let shader = Shader::new(file, THREADS).with("T", problem.dtype());
@@ -115,12 +116,12 @@ impl Attention {
         let state_words = value_depth.div_ceil(SLICE).saturating_mul(2 + SLICE);
         let joined_words = if splits { value_depth.saturating_mul(JOINED_WORDS) } else { 0 };
         let mut spec =
-            spec("streaming attention", problem, TILE, TILE, state_words.saturating_add(joined_words));
+            spec("streaming attention", problem, TILE, block, state_words.saturating_add(joined_words));
         if splits {
-            spec.axes[KEYS] = Tiling { granule: TILE, tile: segment, most: MOST_TURNS * segment };
+            spec.axes[KEYS] = Tiling { granule: block, tile: segment, most: MOST_TURNS * segment };
         }
         let split = splits.then(|| (segment, shader("join_segments.wgsl")));
-        Self { scores, shader: shader("attention.wgsl"), split, state_words, spec }
+        Self { scores, shader: shader("attention.wgsl").with("BLOCK", block), split, state_words, spec }
     }
 }
 

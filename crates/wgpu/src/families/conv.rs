@@ -13,36 +13,31 @@ use super::{MOST_TURNS, Recipe, Submit, THREADS};
 use crate::dispatch::{Dispatch, Params, Slots};
 use crate::shader::Shader;
 
+/// Channels that are summed over all taps before the next ones.
+const CHANNEL_BLOCK: u64 = 32;
+
 pub(super) struct Conv<'a> {
     problem: &'a Problem,
-    /// Channels that are summed over all taps before the next ones.
-    channel_block: u64,
     spec: KernelSpec,
 }
 
 impl<'a> Conv<'a> {
     pub fn new(problem: &'a Problem) -> Result<Self> {
-        let (extents, most_terms) = (problem.extents(), MOST_TURNS * STEP);
-        let taps: u64 = TAPS.iter().map(|&axis| extents[axis]).product();
-        let fits = taps <= most_terms && taps.saturating_mul(extents[IN_CHANNELS]) <= 4 * LONGEST_F32_SUM;
+        let terms = problem.extents()[IN_CHANNELS..].iter().copied().fold(1, u64::saturating_mul);
         ensure_narrow_reach(problem)?;
         ensure!(
-            fits,
+            terms <= 4 * LONGEST_F32_SUM,
             Device,
-            "wgpu takes kernels of up to 2^18 taps and 2^24 terms; use the cpu or cuda device"
+            "wgpu takes kernels of up to 2^24 terms; use the cpu or cuda device"
         );
-        let channel_block = (most_terms / taps).min(32);
-        let channels = Tiling::chunks(channel_block).at_most(most_terms / taps.max(STEP));
+        let taps = (terms / problem.axes[IN_CHANNELS].extent).max(STEP);
+        let channels = Tiling::chunks(CHANNEL_BLOCK).at_most((MOST_TURNS * STEP / taps).max(CHANNEL_BLOCK));
         // Tiles of rows run on across the ends of lines, so there are never more than the planner counts.
         let tiles = [1, 1, 1, TILE, TILE].into_iter().enumerate();
         let positions =
             tiles.map(|(axis, tile)| Tiling::tiles(tile).at_most(conv::narrow_extent(problem, axis)));
-        let axes = positions.chain([channels]).chain([Tiling::UNCUT; 3]);
-        Ok(Self {
-            problem,
-            channel_block,
-            spec: KernelSpec { carry_bytes: WORD, ..KernelSpec::new("conv", axes) },
-        })
+        let axes = positions.chain(conv::sum_tilings(problem, channels));
+        Ok(Self { problem, spec: KernelSpec { carry_bytes: WORD, ..KernelSpec::new("conv", axes) } })
     }
 }
 
@@ -84,6 +79,6 @@ impl Recipe for Conv<'_> {
             .with("CHUNK", CHUNK)
             .with("EDGE", edge(self.problem)?);
         let groups = rows.div_ceil(TILE) * extents[OUT_CHANNELS].div_ceil(TILE);
-        submit(Dispatch::new(shader.with("CHANNEL_BLOCK", self.channel_block), groups, params))
+        submit(Dispatch::new(shader.with("CHANNEL_BLOCK", CHANNEL_BLOCK), groups, params))
     }
 }

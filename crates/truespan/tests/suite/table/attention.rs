@@ -173,6 +173,8 @@ pub fn attention() -> Row {
         op(Bshd, BottomRight).scaled(1.0).on(1, [2, 1], [131, 400], [80; 2]),
         op(Bhsd, BottomRight).on(1, [2, 2], [400, 131], [128; 2]),
         op(Bhsd, BottomRight).on(1, [6, 2], [3, 1000], [20; 2]),
+        op(Bhsd, BottomRight).on(1, [1, 1], [5, 35], [4100, 9]),
+        op(Bhsd, No).on(1, [1, 1], [3, 17], [9, 8192]),
     ];
     let everything = &[0, 1, 2];
     Row {

@@ -183,10 +183,16 @@ pub fn grouped() -> Row {
             manner(1, 2, Symmetric).both(1, 5, 7, &[[5, 4, 3, 23, 11]]),
             manner(3, 1, Wrap).both(1, 48, 51, &[same(6), [9, 4, 2, 5, 13]]),
             manner(4, 2, Constant).both(2, 8, 8, &[[9, 2, 3, 0, 0]]),
+            // These span more than the small window, by a wrap, their taps or their dilation.
+            manner(1, 1, Wrap).both(2, 8, 2, &[[130, 2, 64, 1, 1], [131, 3, 70, 1, 0]]),
+            both(1, 1, 2, &[[70_002, 70_000, 1, 0, 1]]),
+            manner(1, 50, Constant).both(1, 300, 9, &[[99, 3, 1, 0, 1], [70, 3, 9, 50, 50]]),
+            manner(2, 200, Edge).both(1, 2, 2, &[[399, 3, 1, 1, 0], [402, 3, 1, 0, 0]]),
         ]),
         cuttable: cases([
             manner(2, 2, Reflect).both(2, 6, 10, &[same(37), [41, 4, 2, 5, 2]]),
             manner(1, 1, Edge).both(1, 2200, 3, &[same(5)]),
+            manner(1, 60, Reflect).both(1, 40, 8, &[[119, 3, 1, 1, 0], [123, 3, 1, 0, 1]]),
         ]),
         cuts: &[Cut::Parallel, Cut::Reduced, Cut::Halo],
         batches: cases([manner(2, 1, Edge).both(20, 4, 32, &[same(5), same(26)])]),
