@@ -56,6 +56,18 @@ def test_the_models_match_pytorch(example, device):
     assert float(printed.split()[-1]) < 1e-5
 
 
+def test_patched_models_give_the_same_outputs():
+    pytest.importorskip("transformers")
+    printed = run(
+        sys.executable, "examples/patched.py", "vit", "resnet", "whisper", "qwen-f32", "--rounds", "0"
+    )
+    rows = [line.split() for line in printed.splitlines()[1:]]
+    assert len(rows) == 12
+    for _, patch, rerouted, _, difference in rows:
+        assert (int(rerouted) > 10) == (patch != "default")
+        assert float(difference) < 1e-4
+
+
 def test_the_benchmark_agrees_with_its_peers(tmp_path):
     options = ["--device", "cpu", "--shrink", "128", "--seconds", "0.01", "--json", tmp_path / "bench.json"]
     run(sys.executable, "bench/run.py", *options)

@@ -4,7 +4,7 @@ Every op takes NumPy, PyTorch, MLX, CuPy and JAX arrays without a copy, and retu
 array argument's kind on its device.
 """
 
-from truespan import random
+from truespan import _transformers, random
 from truespan._devices import Device, devices
 from truespan._dtypes import DType
 from truespan._errors import (
@@ -82,6 +82,11 @@ from truespan._native import (
     upsample,
     where,
 )
+from truespan._patch import Patch, patch, unpatch
+from truespan._verify import verify
+from truespan._watch import watch
+
+_transformers.register_on_import()
 
 __all__ = [
     "BadIndex",
@@ -94,6 +99,7 @@ __all__ = [
     "LimitError",
     "Mismatch",
     "OutOfMemory",
+    "Patch",
     "Plan",
     "ShapeError",
     "Tensor",
@@ -143,6 +149,7 @@ __all__ = [
     "negative",
     "not_equal",
     "pad",
+    "patch",
     "random",
     "rms_norm",
     "rope",
@@ -157,6 +164,9 @@ __all__ = [
     "synchronize",
     "take",
     "tanh",
+    "unpatch",
     "upsample",
+    "verify",
+    "watch",
     "where",
 ]

@@ -30,7 +30,7 @@ class DeviceError(Error):
 
 
 class BadTensor(Error):
-    """`check` found bad values."""
+    """`check` or `watch` found bad values."""
 
     index: tuple[int, ...]
     """The coordinates of the first one, in row-major order."""
@@ -40,13 +40,23 @@ class BadTensor(Error):
     """How many values are infinite."""
     out_of_range: int
     """How many finite values lie outside the range."""
+    module: str | None = None
+    """Under `watch`, the module's name in the model. The model's own is empty."""
+    call: int | None = None
+    """Under `watch`, which of that module's calls it was, from 1."""
 
 
 class Mismatch(Error):
-    """A result differs from its reference."""
+    """`verify` found a wrong element."""
 
     index: tuple[int, ...]
-    """The coordinates of the first element that differs."""
+    """The coordinates of the element at which the damage starts."""
+    expected: float
+    """What that element should be."""
+    seen: float
+    """What it is."""
+    boundary: str | None
+    """The boundary of size that lies there, such as ``"2^31 elements of a"``."""
 
 
 # Tracebacks and pickles then use the public names.

@@ -63,6 +63,7 @@ __all__ = [
     "max_pool",
     "maximum",
     "mean",
+    "measure",
     "merge_attention",
     "min",
     "minimum",
@@ -71,6 +72,8 @@ __all__ = [
     "normal",
     "not_equal",
     "pad",
+    "parts",
+    "placeholder",
     "rms_norm",
     "rope",
     "scatter",
@@ -85,9 +88,13 @@ __all__ = [
     "take",
     "tanh",
     "uniform",
+    "unlimited",
     "upsample",
     "usable_devices",
+    "verify",
     "where",
+    "window_limit",
+    "writable",
 ]
 
 __version__: str
@@ -180,6 +187,17 @@ class limits:
 def explain(
     op: Callable[_Arguments, object], /, *args: _Arguments.args, **kwargs: _Arguments.kwargs
 ) -> Plan: ...
+def verify(
+    op: object, args: tuple[Any, ...], kwargs: dict[str, Any], results: Sequence[Any], tf32: bool
+) -> int: ...
+def measure(op: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[int, ...], int]: ...
+def parts(
+    op: object, args: tuple[Any, ...], kwargs: dict[str, Any], window: int
+) -> list[tuple[list[tuple[int, int]], list[list[tuple[int, int]]]]]: ...
+def placeholder(shape: Sequence[int], strides: Sequence[int], dtype: object) -> Tensor: ...
+def writable(array: Any) -> Tensor: ...
+def window_limit() -> int: ...
+def unlimited(work: Callable[[], Any]) -> Any: ...
 def command_line(arguments: Sequence[str]) -> int: ...
 def synchronize(device: _DeviceLike) -> None: ...
 def usable_devices() -> list[tuple[str, tuple[str, str, int, int]]]: ...

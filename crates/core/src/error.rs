@@ -23,6 +23,8 @@ pub enum ErrorKind {
     Device,
     /// `check` found bad values; see [`Error::findings`].
     BadTensor,
+    /// `verify` found a wrong element; see [`Error::damage`].
+    Mismatch,
     /// The caller stopped the call.
     Interrupted,
     /// A fault in truespan, caught before it could give a wrong answer.
@@ -43,13 +45,33 @@ pub struct Findings {
     pub index: Vec<u64>,
 }
 
+/// Where `verify` found a result to go wrong.
+#[derive(Clone, Debug, PartialEq, Default)]
+#[non_exhaustive]
+pub struct Damage {
+    /// The coordinates of the element at which the damage starts.
+    pub index: Vec<u64>,
+    /// What that element should be.
+    pub expected: f64,
+    /// What it is.
+    pub seen: f64,
+    /// The boundaries of size that lie there, such as `2^31 elements of a`, the likeliest cause first.
+    pub boundaries: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+enum Detail {
+    Findings(Findings),
+    Damage(Damage),
+}
+
 /// A failure, with a message that names the cause and what to do about it.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
     kind: ErrorKind,
     message: String,
-    findings: Option<Box<Findings>>,
+    detail: Option<Box<Detail>>,
     /// For a limit that is too low: how early it is looked at, and what it must be raised to.
     asked: (u8, u64),
 }
@@ -57,7 +79,7 @@ pub struct Error {
 impl Error {
     /// An error of the given kind.
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string(), findings: None, asked: (0, 0) }
+        Self { kind, message: message.to_string(), detail: None, asked: (0, 0) }
     }
 
     /// What kind of thing went wrong.
@@ -67,12 +89,25 @@ impl Error {
 
     /// What `check` found, if this is a [`ErrorKind::BadTensor`].
     pub fn findings(&self) -> Option<&Findings> {
-        self.findings.as_deref()
+        if let Detail::Findings(findings) = self.detail.as_deref()? { Some(findings) } else { None }
+    }
+
+    /// What `verify` found, if this is a [`ErrorKind::Mismatch`].
+    pub fn damage(&self) -> Option<&Damage> {
+        if let Detail::Damage(damage) = self.detail.as_deref()? { Some(damage) } else { None }
+    }
+
+    #[doc(hidden)]
+    pub fn mismatch(damage: Damage, message: impl Display) -> Self {
+        Self { detail: Some(Box::new(Detail::Damage(damage))), ..Self::new(ErrorKind::Mismatch, message) }
     }
 
     #[doc(hidden)]
     pub fn bad_tensor(findings: Findings, message: impl Display) -> Self {
-        Self { findings: Some(Box::new(findings)), ..Self::new(ErrorKind::BadTensor, message) }
+        Self {
+            detail: Some(Box::new(Detail::Findings(findings))),
+            ..Self::new(ErrorKind::BadTensor, message)
+        }
     }
 
     pub(crate) fn asking_for(self, precedence: u8, amount: u64) -> Self {

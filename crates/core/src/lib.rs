@@ -27,7 +27,7 @@ pub use backend::{
     Arrival, Backend, Bindings, Context, Demand, DeviceInfo, Kernel, KernelSpec, Stream, Tiling, WHOLE,
 };
 pub use dtype::{DType, OpaqueType};
-pub use error::{Error, ErrorKind, Findings, Result};
+pub use error::{Damage, Error, ErrorKind, Findings, Result};
 pub use layout::Layout;
 pub use limits::{Limits, SMALL_WINDOW};
 pub use scalar::{Scalar, narrow_to_odd};

@@ -1,6 +1,8 @@
 //! Scaled dot-product attention.
 
-use crate::sum::{Sum, dot};
+use std::ops::Range;
+
+use crate::sum::Sum;
 use crate::{Expected, Format, Source, Value, broadcast_at};
 
 /// Roundings of the accumulator allowed in one exponential, and for each unit of its argument.
@@ -33,9 +35,9 @@ struct Column {
 }
 
 impl Attention {
-    /// Element `at` of the result. It costs as much as its whole [`row`](Self::row).
+    /// Element `at` of the result.
     pub fn element(&self, inputs: [&dyn Source; 3], format: Format, at: &[u64]) -> Expected {
-        self.row(inputs, format, at)[at[3] as usize]
+        self.columns(inputs, None, format, at, at[3]..at[3] + 1).0[0]
     }
 
     /// The row of the result whose first three coordinates start `at`.
@@ -46,17 +48,31 @@ impl Attention {
     /// That row under a mask, which broadcasts to batch, heads, queries and keys; and its log-sum-exp.
     pub fn masked_row(
         &self,
-        [q, k, v]: [&dyn Source; 3],
+        inputs: [&dyn Source; 3],
         mask: Option<&dyn Source>,
         format: Format,
         at: &[u64],
     ) -> (Vec<Expected>, Expected) {
+        self.columns(inputs, mask, format, at, 0..inputs[2].shape()[3])
+    }
+
+    /// Some columns of a [`masked_row`](Self::masked_row).
+    pub fn columns(
+        &self,
+        [q, k, v]: [&dyn Source; 3],
+        mask: Option<&dyn Source>,
+        format: Format,
+        at: &[u64],
+        wanted: Range<u64>,
+    ) -> (Vec<Expected>, Expected) {
         let (heads, sequence) = if self.sequence_first { (2, 1) } else { (1, 2) };
-        let query = q.line(&[at[0], at[1], at[2], 0], 3);
-        let key_row = |side: &dyn Source, key: u64| {
+        let (depth, mut query, mut reals) = (0..q.shape()[3], Vec::new(), Vec::new());
+        q.reals(&[at[0], at[1], at[2], 0], 3, depth.clone(), &mut query);
+        let head = at[heads] / (q.shape()[heads] / k.shape()[heads]);
+        let key_row = |side: &dyn Source, key: u64, range: &Range<u64>, reals: &mut Vec<f64>| {
             let mut through = [at[0], 0, 0, 0];
-            (through[heads], through[sequence]) = (at[heads] / (q.shape()[heads] / k.shape()[heads]), key);
-            side.line(&through, 3)
+            (through[heads], through[sequence]) = (head, key);
+            side.reals(&through, 3, range.clone(), reals);
         };
         let edge = |shift: i64| i128::from(at[sequence]) + i128::from(shift);
         let band = self.trailing.map_or(0, edge)..=self.diagonal.map_or(i128::MAX, edge);
@@ -70,46 +86,52 @@ impl Attention {
                 Value::Int(_) => 0.0,
                 Value::Float(added) => added,
             };
-            let product = dot(query.iter().copied().zip(key_row(k, key)), format);
-            let scaled = product.value.real() * scale;
+            let mut product = Sum::default();
+            key_row(k, key, &depth, &mut reals);
+            product.add_products(&query, &reals);
+            let scaled = product.value() * scale;
             let capped = self.softcap.map_or(scaled, |cap| cap * (scaled / cap).tanh());
             let adjusting = if mask.is_some() || self.softcap.is_some() {
                 2.0 * EXP_ROUNDINGS * roundoff * capped.abs()
             } else {
                 0.0
             };
-            Some((capped + added, product.slack * scale.abs() + adjusting, key))
+            Some((capped + added, product.slack(format) * scale.abs() + adjusting, key))
         };
+        let inside = |key: i128| key.clamp(0, k.shape()[sequence].into()) as u64;
         let scores: Vec<_> =
-            (0..k.shape()[sequence]).filter(|&key| band.contains(&key.into())).filter_map(score_of).collect();
+            (inside(*band.start())..inside(band.end().saturating_add(1))).filter_map(score_of).collect();
         if scores.is_empty() {
             let [zero, lse] = [(0.0, format), (f64::NEG_INFINITY, Format::F32)]
                 .map(|(value, format)| Expected::exactly(Value::Float(value), format));
-            return (vec![zero; v.shape()[3] as usize], lse);
+            return (vec![zero; (wanted.end - wanted.start) as usize], lse);
         }
 
         let top = scores.iter().map(|score| score.0).fold(f64::NEG_INFINITY, f64::max);
-        let mut columns = vec![Column::default(); v.shape()[3] as usize];
+        let mut columns = vec![Column::default(); (wanted.end - wanted.start) as usize];
         let mut weights = Column::default();
         for &(score, slack, key) in &scores {
             let weight = (score - top).exp();
             let relative = slack + EXP_ROUNDINGS * roundoff * (1.0 + score.abs().max(top.abs()));
             let drift = weight * relative + weight.min(format.least_normal() * format.roundoff());
             weights.add(weight, drift, 1.0);
-            for (column, value) in columns.iter_mut().zip(key_row(v, key)) {
-                column.add(weight, drift, value.real());
-            }
+            key_row(v, key, &wanted, &mut reals);
+            columns.iter_mut().zip(&reals).for_each(|(column, &value)| column.add(weight, drift, value));
         }
         let total = weights.sum.value();
         let quotient = |column: &Column| {
             let value = column.sum.value() / total;
             let slack = (column.slack(format) + value.abs() * weights.slack(format)) / total;
-            Expected { value: Value::Float(value), slack, format }
+            // A rounded score changes its weight in step with its size.
+            let scores =
+                (1.0 + top.abs()) * column.squares.sqrt() + top.abs() * value.abs() * weights.squares.sqrt();
+            Expected::within(value, slack, format).swinging((column.sum.swing() + scores) / total)
         };
         let slack = weights.slack(format) / total + EXP_ROUNDINGS * roundoff * (1.0 + top.abs() + total.ln());
         (
             columns.iter().map(quotient).collect(),
-            Expected { value: Value::Float(top + total.ln()), slack, format: Format::F32 },
+            Expected::within(top + total.ln(), slack, Format::F32)
+                .swinging(top.abs() * format.roundoff() / Format::F32.roundoff()),
         )
     }
 }
@@ -129,8 +151,10 @@ pub fn merged(parts: &[[f64; 2]], format: Format) -> [Expected; 2] {
     let slack =
         terms().map(f64::abs).sum::<f64>() * (2.0 * drift + (joins - 1.0).max(0.0) * format.roundoff());
     let flushed = format.least_normal() * format.roundoff() * joins + format.accumulator().least_normal();
-    [(terms().sum(), slack + flushed, format), (top + total.ln(), drift, Format::F32)]
-        .map(|(value, slack, format)| Expected { value: Value::Float(value), slack, format })
+    [
+        Expected::within(terms().sum(), slack + flushed, format).swinging(terms().map(f64::abs).sum()),
+        Expected::within(top + total.ln(), drift, Format::F32),
+    ]
 }
 
 impl Column {

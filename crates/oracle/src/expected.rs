@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::sum::LONGEST_CHAIN;
 use crate::{Format, Value};
 
 /// The exact value of an output element, before it is rounded to the output's format.
@@ -11,18 +12,44 @@ pub struct Expected {
     /// The error that a right kernel may have made before it rounds its result.
     pub slack: f64,
     pub format: Format,
+    /// The size of the values that another library may round to the format on its way.
+    swing: f64,
 }
+
+/// Another library may err this many times as much as ours may, and round this many values on its way.
+const LEEWAY: f64 = 4.0;
 
 impl Expected {
     /// An element of `full`, `copy` or any other op that makes no error but its one rounding.
     pub fn exactly(value: Value, format: Format) -> Self {
-        Self { value, slack: 0.0, format }
+        Self { value, slack: 0.0, format, swing: 0.0 }
+    }
+
+    pub(crate) fn within(value: f64, slack: f64, format: Format) -> Self {
+        Self { value: Value::Float(value), slack, format, swing: value.abs() }
+    }
+
+    /// Notes that values of this size come up on the way.
+    pub(crate) fn swinging(self, swing: f64) -> Self {
+        Self { swing: self.swing.max(swing), ..self }
+    }
+
+    /// What any sound library may give. It may sum all its `terms` in one chain, and round on the way, to
+    /// the format or else by `roundoff`.
+    #[must_use]
+    pub fn of_any_library(self, terms: u64, roundoff: f64) -> Self {
+        if self.slack == 0.0 {
+            return Self::either_zero(self.value, self.format);
+        }
+        let chain = (terms as f64 / LONGEST_CHAIN).max(1.0).sqrt();
+        let rounding = roundoff.max(self.format.roundoff()) * (self.swing + self.format.least_normal());
+        Self { slack: LEEWAY * (self.slack * chain + rounding), ..self }
     }
 
     /// Likewise, but a zero may have either sign.
     pub(crate) fn either_zero(value: Value, format: Format) -> Self {
         let is_zero = format.is_float() && value.real() == 0.0;
-        Self { value, slack: if is_zero { f64::from_bits(1) } else { 0.0 }, format }
+        Self { slack: if is_zero { f64::from_bits(1) } else { 0.0 }, ..Self::exactly(value, format) }
     }
 
     /// Whether `seen` is the rounding of some number within the slack of the value.

@@ -57,7 +57,7 @@ fn of_integers(name: &str, [a, b]: [i128; 2]) -> i128 {
 
 fn of_reals(name: &str, [a, b]: [f64; 2], format: Format) -> Expected {
     let (roundoff, flushed) = (format.accumulator().roundoff(), format.accumulator().least_normal());
-    let within = |value: f64, slack: f64| Expected { value: Value::Float(value), slack, format };
+    let within = |value: f64, slack: f64| Expected::within(value, slack, format);
     let rounded = |value: f64, roundings: f64| within(value, roundings * roundoff * value.abs() + flushed);
     let analytic = |of: fn(f64) -> f64| {
         let moved = |sign: f64| (of(a * (1.0 + sign * ARGUMENT_ROUNDINGS * roundoff)) - of(a)).abs();
@@ -69,8 +69,8 @@ fn of_reals(name: &str, [a, b]: [f64; 2], format: Format) -> Expected {
     match name {
         "abs" => within(a.abs(), 0.0),
         "negative" => within(-a, 0.0),
-        "add" => rounded(a + b, 1.0),
-        "subtract" => rounded(a - b, 1.0),
+        "add" => rounded(a + b, 1.0).swinging(a.abs()),
+        "subtract" => rounded(a - b, 1.0).swinging(a.abs()),
         "multiply" => rounded(a * b, 1.0),
         "divide" => rounded(a / b, QUOTIENT_ROUNDINGS),
         "sqrt" => rounded(a.sqrt(), QUOTIENT_ROUNDINGS),
@@ -79,8 +79,10 @@ fn of_reals(name: &str, [a, b]: [f64; 2], format: Format) -> Expected {
         "tanh" => analytic(f64::tanh),
         "sigmoid" => analytic(sigmoid),
         "silu" => analytic(|x| x * sigmoid(x)),
-        "gelu" => analytic(|x| x * erfc(-x * FRAC_1_SQRT_2) / 2.0),
-        "gelu_tanh" => analytic(|x| x * sigmoid((8.0 / PI).sqrt() * (x + 0.044_715 * x.powi(3)))),
+        "gelu" => analytic(|x| x * erfc(-x * FRAC_1_SQRT_2) / 2.0).swinging(a.abs()),
+        "gelu_tanh" => {
+            analytic(|x| x * sigmoid((8.0 / PI).sqrt() * (x + 0.044_715 * x.powi(3)))).swinging(a.abs())
+        }
         _ => panic!("there is no op {name} of floats"),
     }
 }
@@ -109,5 +111,7 @@ pub fn rotation(
     format: Format,
 ) -> Expected {
     let sin = Value::Float(if is_second { sin.real() } else { -sin.real() });
-    Expected { format, ..dot([(own, cos), (other, sin)].into_iter(), format.accumulator()) }
+    let mut rotated = dot([(own, cos), (other, sin)].into_iter(), format.accumulator());
+    rotated.format = format;
+    rotated
 }

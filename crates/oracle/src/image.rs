@@ -66,8 +66,8 @@ impl Conv {
         in_w[0] = at[channel];
         self.for_each_tap(x, taps, at, |tap, in_x| {
             in_w[space..][..tap.len()].copy_from_slice(tap);
-            let own = x.line(in_x, channel).into_iter().skip((group * w.shape()[channel]) as usize);
-            pairs.extend(own.zip(w.line(&in_w, channel)));
+            let own = x.stretch(in_x, channel, group * w.shape()[channel]..(group + 1) * w.shape()[channel]);
+            pairs.extend(own.into_iter().zip(w.line(&in_w, channel)));
         });
         dot(pairs.into_iter().chain(bias_term(bias, at[channel])), format)
     }
@@ -82,7 +82,8 @@ impl Conv {
         at: &[u64],
     ) -> Expected {
         let (channel, space) = axes(at.len(), self.channels_last);
-        let (filters, channels) = (w.shape()[channel], (w.shape()[0] / self.groups) as usize);
+        let (filters, channels) = (w.shape()[channel], w.shape()[0] / self.groups);
+        let own = at[channel] / filters * channels..(at[channel] / filters + 1) * channels;
         let (mut in_x, mut in_w, mut pairs) = (at.to_vec(), vec![0; at.len()], Vec::new());
         in_w[channel] = at[channel] % filters;
         for_each_point(&w.shape()[space..][..at.len() - 2], |tap| {
@@ -98,8 +99,11 @@ impl Conv {
                     .is_some()
             });
             if lands {
-                let all = x.line(&in_x, channel).into_iter().zip(w.line(&in_w, 0));
-                pairs.extend(all.skip((at[channel] / filters) as usize * channels).take(channels));
+                pairs.extend(x.stretch(&in_x, channel, own.clone()).into_iter().zip(w.stretch(
+                    &in_w,
+                    0,
+                    own.clone(),
+                )));
             }
         });
         dot(pairs.into_iter().chain(bias_term(bias, at[channel])), format)
@@ -119,7 +123,7 @@ impl Conv {
         if greatest {
             reduce("max", &window, format)
         } else {
-            mean(&window, taps.iter().product::<u64>() as f64, format)
+            mean(&window, Some(taps.iter().product::<u64>() as f64), format)
         }
     }
 }
@@ -141,7 +145,7 @@ impl Upsample {
             (space..).zip(&self.scale).for_each(|(axis, [up, down])| in_x[axis] = at[axis] * down / up);
             return Expected::exactly(x.at(&in_x), format);
         }
-        let (mut value, mut magnitude) = (0.0, 0.0);
+        let (mut value, mut magnitude, mut largest) = (0.0, 0.0, 0f64);
         for_each_point(&vec![2; self.scale.len()], |corner| {
             let mut weight = 1.0;
             for ((axis, &[up, down]), &side) in (space..).zip(&self.scale).zip(corner) {
@@ -151,11 +155,15 @@ impl Upsample {
                 let beyond = centre % (2 * up);
                 weight *= (if side == 1 { beyond } else { 2 * up - beyond }) as f64 / (2 * up) as f64;
             }
-            let term = weight * x.at(&in_x).real();
-            (value, magnitude) = (value + term, magnitude + term.abs());
+            let own = x.at(&in_x).real();
+            let term = weight * own;
+            (value, magnitude, largest) = (value + term, magnitude + term.abs(), largest.max(own.abs()));
         });
         let kept_in = format.accumulator();
         let slack = WEIGHT_ROUNDINGS * kept_in.roundoff() * magnitude + kept_in.least_normal();
-        Expected { value: Value::Float(value), slack, format }
+        // Other libraries hold positions as floats.
+        let position = (space..space + self.scale.len()).map(|axis| in_x[axis] as f64).sum::<f64>();
+        Expected::within(value, slack, format)
+            .swinging(largest * (1.0 + position * kept_in.roundoff() / format.roundoff()))
     }
 }

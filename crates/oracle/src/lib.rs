@@ -37,5 +37,5 @@ pub use image::{Conv, Upsample};
 pub use pad::{Padding, pad};
 pub use product::{linear, matmul};
 pub use random::{integer, normal, philox, uniform};
-pub use rows::{Norm, reduce, running_sums, softmax};
-pub use source::{Source, broadcast_at, coordinates, for_each_point, from_fn};
+pub use rows::{Norm, RunningSum, Softmax, reduce, running_sums, softmax};
+pub use source::{Row, Source, broadcast_at, coordinates, for_each_point, from_fn};

@@ -55,9 +55,5 @@ pub fn normal(seed: u64, position: u64, format: Format) -> Expected {
     let radius = (-2.0 * f64::from(uniform).ln()).sqrt();
     let angle = TAU * f64::from(words[pair + 1] >> 8) * two_to(-24);
     let value = radius * if position.is_multiple_of(2) { angle.cos() } else { angle.sin() };
-    Expected {
-        value: Value::Float(value),
-        slack: ROUNDINGS * format.accumulator().roundoff() * radius,
-        format,
-    }
+    Expected::within(value, ROUNDINGS * format.accumulator().roundoff() * radius, format)
 }

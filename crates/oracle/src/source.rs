@@ -1,5 +1,7 @@
 //! How the oracle reads its inputs.
 
+use std::ops::Range;
+
 use crate::Value;
 
 /// A tensor that can be read one element at a time.
@@ -8,15 +10,42 @@ pub trait Source {
 
     fn at(&self, coordinates: &[u64]) -> Value;
 
-    /// Every element along `axis`, with the other coordinates as in `through`. Override it where
-    /// a line costs less than its elements do.
-    fn line(&self, through: &[u64], axis: usize) -> Vec<Value> {
+    /// The elements at `range` along `axis`, with the other coordinates as in `through`. Override it
+    /// where a stretch costs less than its elements do.
+    fn stretch(&self, through: &[u64], axis: usize, range: Range<u64>) -> Vec<Value> {
         let mut at = through.to_vec();
         let read = |position| {
             at[axis] = position;
             self.at(&at)
         };
-        (0..self.shape()[axis]).map(read).collect()
+        range.map(read).collect()
+    }
+
+    /// The [`stretch`](Self::stretch) over all of `axis`.
+    fn line(&self, through: &[u64], axis: usize) -> Vec<Value> {
+        self.stretch(through, axis, 0..self.shape()[axis])
+    }
+
+    /// Replaces the contents of `reals` by a [`stretch`](Self::stretch).
+    fn reals(&self, through: &[u64], axis: usize, range: Range<u64>, reals: &mut Vec<f64>) {
+        reals.clear();
+        reals.extend(self.stretch(through, axis, range).into_iter().map(Value::real));
+    }
+
+    /// The same tensor, made quick to read inside a box; none if it already is.
+    fn near(&self, _ranges: &[Range<u64>]) -> Option<Box<dyn Source>> {
+        None
+    }
+}
+
+/// Elements that can be visited in order, again and again, and that need not all be in memory.
+pub trait Row {
+    fn for_each(&self, visit: impl FnMut(Value));
+}
+
+impl<T: AsRef<[Value]> + ?Sized> Row for T {
+    fn for_each(&self, visit: impl FnMut(Value)) {
+        self.as_ref().iter().copied().for_each(visit);
     }
 }
 

@@ -7,7 +7,7 @@
 use crate::{Expected, Format, Value};
 
 /// Sums are promised to have two levels, so no chain of additions counts as longer than this.
-const LONGEST_CHAIN: f64 = 4096.0;
+pub(crate) const LONGEST_CHAIN: f64 = 4096.0;
 /// Matrix units truncate once for every so many 16-bit products, so those errors add up.
 const TERMS_PER_TRUNCATION: f64 = 8.0;
 
@@ -39,6 +39,28 @@ impl Sum {
         if self.total.is_finite() { self.total + self.lost } else { self.total }
     }
 
+    pub fn terms(&self) -> f64 {
+        self.terms
+    }
+
+    /// How large partial sums may be, in this order or another.
+    pub fn swing(&self) -> f64 {
+        (self.highest - self.lowest).max(self.magnitude / self.terms.max(1.0).sqrt())
+    }
+
+    /// The sum as a result of a kernel whose inputs have this format.
+    pub fn expected(&self, format: Format) -> Expected {
+        Expected::within(self.value(), self.slack(format), format).swinging(self.swing())
+    }
+
+    /// Adds the products of two runs of terms.
+    pub fn add_products(&mut self, left: &[f64], right: &[f64]) {
+        // A copy stays in registers.
+        let mut sum = *self;
+        left.iter().zip(right).for_each(|(a, b)| sum.add(a * b));
+        *self = sum;
+    }
+
     /// The error allowed to a kernel whose inputs have this format.
     pub fn slack(&self, format: Format) -> f64 {
         let mut roundings = 2.0 * self.terms.min(LONGEST_CHAIN).sqrt();
@@ -65,6 +87,5 @@ pub(crate) fn dot(pairs: impl Iterator<Item = (Value, Value)>, format: Format) -
         let total = pairs.fold(0i128, |sum, (a, b)| sum.wrapping_add(a.whole().wrapping_mul(b.whole())));
         return Expected::exactly(Value::Int(total), format);
     }
-    let sum: Sum = pairs.map(|(a, b)| a.real() * b.real()).collect();
-    Expected { value: Value::Float(sum.value()), slack: sum.slack(format), format }
+    pairs.map(|(a, b)| a.real() * b.real()).collect::<Sum>().expected(format)
 }

@@ -1,25 +1,11 @@
-//! `explain`: an op's own function reads the arguments, and plans instead of running.
-
-use std::cell::Cell;
+//! `explain` and its plans.
 
 use pyo3::prelude::*;
-use pyo3::types::{PyCFunction, PyDict, PyTuple};
+use pyo3::types::{PyDict, PyTuple};
 use truespan::Explanation;
 
-use crate::failure::{ensure, guarded};
-use crate::{Object, arguments};
-
-/// The module's functions that make no plan.
-const NOT_OPS: [&str; 5] = ["command_line", "explain", "split", "synchronize", "usable_devices"];
-
-thread_local! {
-    static REQUESTED: Cell<bool> = const { Cell::new(false) };
-}
-
-/// Whether the op that is starting on this thread was called by `explain`.
-pub fn take_request() -> bool {
-    REQUESTED.take()
-}
+use crate::Object;
+use crate::request::{Request, ask};
 
 /// What `op(*args, **kwargs)` would do. Nothing runs, and nothing is allocated.
 #[pyfunction]
@@ -29,29 +15,7 @@ pub fn explain<'py>(
     args: &Bound<'py, PyTuple>,
     kwargs: Option<&Bound<'py, PyDict>>,
 ) -> PyResult<Object<'py>> {
-    guarded(op.py(), "explain", || {
-        let module = op.py().import("truespan._native")?;
-        let name = op
-            .cast::<PyCFunction>()
-            .ok()
-            .and_then(|op| op.getattr("__name__").ok())
-            .map(|name| name.to_string());
-        let is_ours =
-            |name: String| !NOT_OPS.contains(&&*name) && module.getattr(name).is_ok_and(|ours| ours.is(op));
-        let known = name.is_some_and(is_ours);
-        ensure!(
-            known,
-            DType,
-            "{} is not an op of truespan; give one such as ts.matmul",
-            arguments::shown(op)
-        );
-        Ok(())
-    })?;
-    REQUESTED.set(true);
-    let plan = op.call(args, kwargs);
-    // The op never starts if the arguments do not fit its signature.
-    REQUESTED.set(false);
-    plan
+    ask(("explain", Request::Explain), op, args, kwargs)
 }
 
 /// What a call will do. It prints as a short table.

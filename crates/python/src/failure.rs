@@ -81,6 +81,7 @@ fn exception(py: Python<'_>, error: &Error) -> PyResult<PyErr> {
         ErrorKind::Limits => "LimitError",
         ErrorKind::Device => "DeviceError",
         ErrorKind::BadTensor => "BadTensor",
+        ErrorKind::Mismatch => "Mismatch",
         _ => "Error",
     };
     let raised = class(py, name)?.call1((error.to_string(),))?;
@@ -89,6 +90,12 @@ fn exception(py: Python<'_>, error: &Error) -> PyResult<PyErr> {
         raised.setattr("nan", findings.nan)?;
         raised.setattr("infinite", findings.infinite)?;
         raised.setattr("out_of_range", findings.out_of_range)?;
+    }
+    if let Some(damage) = error.damage() {
+        raised.setattr("index", PyTuple::new(py, &damage.index)?)?;
+        raised.setattr("expected", damage.expected)?;
+        raised.setattr("seen", damage.seen)?;
+        raised.setattr("boundary", damage.boundaries.first())?;
     }
     Ok(PyErr::from_value(raised))
 }

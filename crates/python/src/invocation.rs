@@ -1,15 +1,20 @@
 //! One call of an op, from its array arguments to its result.
 
+use std::ops::Range;
+
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use smallvec::SmallVec;
+use truespan::audit::Part;
 use truespan::{Call, DType, Device, DeviceKind, ErrorKind, Op, Tensor};
 
 use crate::array::{Adapter, Array, Purpose, gpu_number};
-use crate::explain::{self, Plan};
+use crate::explain::Plan;
 use crate::failure::{Result, guarded};
 use crate::pool::Pool;
 use crate::reentry::Reentry;
+use crate::request::{self, Request};
 use crate::streams::Streams;
 use crate::tensor::PyTensor;
 use crate::{Object, arguments, dtype, limits};
@@ -32,7 +37,7 @@ pub struct Invocation<'py> {
     inputs: SmallVec<[Array<'py>; 3]>,
     out: Option<Array<'py>>,
     device: Option<Device>,
-    explaining: bool,
+    request: Option<Request>,
 }
 
 /// Imports the arguments that every op has, then finishes the call that `build` makes of them.
@@ -45,7 +50,7 @@ pub fn invoke<'py, O: Op + Send>(
     device: Option<&Object<'py>>,
     build: impl for<'a> FnOnce(&'a Invocation<'py>) -> Result<Call<'a, O>>,
 ) -> PyResult<Object<'py>> {
-    let explaining = explain::take_request();
+    let request = request::take();
     guarded(py, op, || {
         let purpose = if gives == Gives::Tensor { Purpose::Lasting } else { Purpose::Input };
         let inputs: SmallVec<_> =
@@ -53,12 +58,14 @@ pub fn invoke<'py, O: Op + Send>(
         let out = out.map(|out| Array::import(out, Purpose::Out)).transpose()?;
         let device = match device {
             Some(device) => Some(arguments::device(device)?),
-            None if inputs.iter().any(|input: &Array<'_>| input.on_metal) => {
+            None if matches!(request, None | Some(Request::Explain))
+                && inputs.iter().any(|input: &Array<'_>| input.on_metal) =>
+            {
                 Some(adapter_for_metal(py, inputs.iter().chain(&out))?)
             }
             None => None,
         };
-        Invocation { py, inputs, out, device, explaining }.finish(gives, build)
+        Invocation { py, inputs, out, device, request }.finish(gives, build)
     })
 }
 
@@ -75,7 +82,7 @@ impl<'py> Invocation<'py> {
     /// A call that a method of `Tensor` makes.
     pub fn on(input: &Object<'py>, device: Option<Device>) -> Result<Self> {
         let inputs = [Array::import(input, Purpose::Input)?].into_iter().collect();
-        Ok(Self { py: input.py(), inputs, out: None, device, explaining: false })
+        Ok(Self { py: input.py(), inputs, out: None, device, request: None })
     }
 
     pub fn input(&self, at: usize) -> &Tensor {
@@ -107,10 +114,8 @@ impl<'py> Invocation<'py> {
         if let Some(device) = self.device {
             call = call.on(device);
         }
-        if self.explaining {
-            let call = if let Some(out) = &self.out { call.out(&out.tensor) } else { call };
-            let plan = reentry.conclude(self.naming_dtypes(self.py.detach(move || call.explain())))?;
-            return Ok(Bound::new(self.py, Plan(plan))?.into_any());
+        if let Some(request) = &self.request {
+            return self.answer(request, call, &reentry);
         }
         fresh = self.framework_outputs(gives, &|| call.outputs())?;
         let targets = [self.out.as_ref().or(fresh[0].as_ref()), fresh[1].as_ref()];
@@ -146,6 +151,44 @@ impl<'py> Invocation<'py> {
             }
             None => given(result, targets[0]),
         }
+    }
+
+    fn answer<O: Op + Send>(
+        &self,
+        request: &Request,
+        call: Call<'_, O>,
+        reentry: &Reentry,
+    ) -> Result<Object<'py>> {
+        let py = self.py;
+        Ok(match *request {
+            Request::Explain => {
+                let call = if let Some(out) = &self.out { call.out(&out.tensor) } else { call };
+                Plan(reentry.conclude(self.naming_dtypes(py.detach(move || call.explain())))?)
+                    .into_bound_py_any(py)
+            }
+            Request::Verify(ref results, tf32) => {
+                let import = |result: &Py<PyAny>| Array::import(result.bind(py), Purpose::Input);
+                let results = results.iter().map(import).collect::<Result<Vec<_>>>()?;
+                let streams = Streams::of(self.inputs.iter().chain(&results), None)?;
+                // SAFETY: `Streams` gives the default stream, or a current one of the call's only GPU.
+                let verify = unsafe { call.stream(streams.own) }.verify(&results[0].tensor).tf32(tf32);
+                let verify = results[1..].iter().fold(verify, |verify, second| verify.second(&second.tensor));
+                reentry
+                    .conclude(self.naming_dtypes(py.detach(move || streams.joined(|| verify.run()))))?
+                    .into_bound_py_any(py)
+            }
+            Request::Measure => {
+                (PyTuple::new(py, call.output()?.0)?, call.widest_bytes()?).into_bound_py_any(py)
+            }
+            Request::Parts(window) => {
+                fn ends<T>(ranges: Vec<Range<T>>) -> Vec<(T, T)> {
+                    ranges.into_iter().map(|range| (range.start, range.end)).collect()
+                }
+                let part =
+                    |part: Part| (ends(part.out), part.inputs.into_iter().map(ends).collect::<Vec<_>>());
+                call.parts(window)?.into_iter().map(part).collect::<Vec<_>>().into_bound_py_any(py)
+            }
+        }?)
     }
 
     fn arrays(&self) -> impl Iterator<Item = &Array<'py>> + Clone {

@@ -5,6 +5,7 @@
 
 mod arguments;
 mod array;
+mod audit;
 mod dlpack;
 mod dtype;
 mod explain;
@@ -17,6 +18,7 @@ mod numpy;
 mod ops;
 mod pool;
 mod reentry;
+mod request;
 mod streams;
 mod tensor;
 
@@ -31,8 +33,9 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
+        audit::{measure, parts, placeholder, verify, writable},
         explain::{Plan, explain},
-        limits::LimitsScope,
+        limits::{LimitsScope, unlimited, window_limit},
         ops::attention::{attention, merge_attention, rope},
         ops::elementwise::{
             abs, add, clip, divide, equal, exp, gelu, greater, greater_equal, less, less_equal, log, maximum,

@@ -18,6 +18,13 @@ pub fn in_force() -> Limits {
     ENTERED.with_borrow(|entered| entered.iter().copied().fold(Limits::NONE, Limits::lowered_by))
 }
 
+/// This thread's window limit, or 0 if it has set none.
+#[pyfunction]
+pub fn window_limit() -> u64 {
+    let window = truespan::audit::window_of(in_force());
+    if window == u64::MAX { 0 } else { window.max(1) }
+}
+
 /// Lowers this thread's limits inside a `with` block. They never change a result's bits.
 ///
 /// `scratch` is the bytes of temporary memory in one call, `window` the bytes that one launch may
@@ -63,4 +70,13 @@ impl LimitsScope {
             }
         });
     }
+}
+
+/// Calls `work` outside this thread's limits.
+#[pyfunction]
+pub fn unlimited<'py>(work: &Object<'py>) -> PyResult<Object<'py>> {
+    let entered = ENTERED.take();
+    let result = work.call0();
+    ENTERED.set(entered);
+    result
 }

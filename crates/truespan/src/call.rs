@@ -2,15 +2,16 @@
 
 use truespan_core::{Context, DType, Result, Stream};
 
+use crate::audit::Audited;
 use crate::execute::Setting;
 use crate::ops::Definition;
 use crate::site::Site;
 use crate::{Allocator, Device, Explanation, Limits, Tensor};
 
 /// An op that a [`Call`] can run. Only this crate defines them.
-pub trait Op: Definition {}
+pub trait Op: Definition + Audited + Sync {}
 
-impl<T: Definition> Op for T {}
+impl<T: Definition + Audited + Sync> Op for T {}
 
 /// An op with its arguments. Nothing happens until [`run`](Self::run).
 #[must_use = "a call does nothing until it is run"]

@@ -3,7 +3,9 @@
 use truespan_core::problem::reduce::{self, Bounds, Tally};
 use truespan_core::problem::{View, map};
 use truespan_core::{DType, Error, Findings, Result, Scalar, Stream, ensure};
+use truespan_oracle::Expected;
 
+use crate::audit::{Anatomy, Audited, Given};
 use crate::element::as_bytes_mut;
 use crate::execute::{self, Setting};
 use crate::ops::{Definition, Output, Work};
@@ -102,4 +104,18 @@ impl Definition for Check {
         );
         Err(Error::bad_tensor(findings, message))
     }
+}
+
+impl Audited for Check {
+    fn anatomy(&self, _: &[View<'_>], _: &[u64]) -> Result<Anatomy> {
+        Err(unverifiable())
+    }
+
+    fn expected(&self, _: &Given<'_>, _: &[u64]) -> Result<Expected> {
+        Err(unverifiable())
+    }
+}
+
+fn unverifiable() -> Error {
+    truespan_core::error!(DType, "check computes no result to verify; call it instead")
 }

@@ -17,6 +17,9 @@
 
 #![warn(missing_docs)]
 
+#[doc(hidden)]
+#[allow(missing_docs)]
+pub mod audit;
 mod call;
 mod device;
 mod element;
@@ -36,6 +39,7 @@ mod tensor;
 pub mod testing;
 mod transfer;
 
+pub use audit::Verify;
 pub use call::{Call, Op};
 pub use device::{Device, DeviceKind, DeviceReport, devices};
 pub use element::Element;
@@ -67,7 +71,9 @@ pub use ops::upsample::{UpsampleMode, upsample};
 pub use tensor::Tensor;
 pub use truespan_core::plan::Cuts;
 pub use truespan_core::problem::PadMode;
-pub use truespan_core::{DType, Error, ErrorKind, Findings, Index, OpaqueType, Result, Scalar, Stream};
+pub use truespan_core::{
+    DType, Damage, Error, ErrorKind, Findings, Index, OpaqueType, Result, Scalar, Stream,
+};
 pub use truespan_cuda::add_library_root;
 
 /// Random numbers that depend only on a seed and each element's 64-bit index.

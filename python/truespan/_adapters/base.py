@@ -68,6 +68,10 @@ class Adapter:
         """As `export`, for a view that outlives the call."""
         return self.export(x)
 
+    def cuts_to_tf32(self, op: str, result: Any) -> bool:
+        """Whether the framework, as it is now set, may have cut the f32 factors of this result to TF32."""
+        return False
+
     def stream(self, gpu: int) -> int:
         """The CUDA stream on which exported arrays are ordered. Zero is the legacy default stream."""
         return 0

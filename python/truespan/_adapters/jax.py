@@ -23,6 +23,10 @@ class JaxAdapter(Adapter):
         if not hasattr(kind, "__dlpack_device__"):
             raise DTypeError(f"a {kind.__name__} does not hold its values itself; give a plain array")
 
+    def cuts_to_tf32(self, op: str, result: Any) -> bool:
+        is_exact = jax.config.jax_default_matmul_precision in ("float32", "highest")
+        return not is_exact and any(device.platform != "cpu" for device in result.devices())
+
     def empty(self, shape: tuple[int, ...], dtype: str, gpu: int | None) -> Any:
         device = next(
             device for device in jax.local_devices(backend="gpu") if device.local_hardware_id == gpu

@@ -74,6 +74,14 @@ class TorchAdapter(Adapter):
         # Assigning to x.data would free the memory under a view of x itself.
         return self.export(x.detach())
 
+    def cuts_to_tf32(self, op: str, result: Any) -> bool:
+        try:
+            settings = torch.backends.cudnn if op.startswith("conv") else torch.backends.cuda.matmul
+            return bool(result.is_cuda and settings.allow_tf32)
+        except RuntimeError:
+            # PyTorch refuses to say once its newer settings are in use.
+            return True
+
     def stream(self, gpu: int) -> int:
         if _current_raw_stream is None:
             return int(torch.cuda.current_stream(gpu).cuda_stream)

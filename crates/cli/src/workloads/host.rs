@@ -1,5 +1,7 @@
 //! Small parts of tensors, brought to the host for the oracle.
 
+use std::ops::Range;
+
 use truespan::{ErrorKind, Tensor};
 use truespan_oracle::{Expected, Format, Source, Value, coordinates};
 
@@ -46,10 +48,10 @@ impl Source for Host {
         self.value(self.values[self.offset(at)])
     }
 
-    fn line(&self, through: &[u64], axis: usize) -> Vec<Value> {
+    fn stretch(&self, through: &[u64], axis: usize, range: Range<u64>) -> Vec<Value> {
         let step = self.shape[axis + 1..].iter().product::<u64>() as usize;
         let line = self.values[self.offset(through) - through[axis] as usize * step..].iter().step_by(step);
-        line.take(self.shape[axis] as usize).map(|&real| self.value(real)).collect()
+        line.take(range.end as usize).skip(range.start as usize).map(|&real| self.value(real)).collect()
     }
 }
 

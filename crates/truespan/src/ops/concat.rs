@@ -2,9 +2,11 @@
 
 use truespan_core::problem::{View, map};
 use truespan_core::{PerAxis, Result, ensure};
+use truespan_oracle::Expected;
 
 use super::definition::{axis_of, common_dtype};
 use super::{Definition, Output, Work};
+use crate::audit::{Anatomy, Audited, Given, Link};
 use crate::{Call, Tensor};
 
 /// The op of [`concat`].
@@ -95,4 +97,40 @@ pub fn split(x: &Tensor, sections: Sections<'_>, axis: i64) -> Result<Vec<Tensor
             .collect::<Result<_>>()
     };
     parts().map_err(|cause| cause.within(format_args!("split({x})")))
+}
+
+/// Where each input starts along `axis`.
+fn starts(inputs: &[View<'_>], axis: usize) -> impl Iterator<Item = u64> {
+    inputs
+        .iter()
+        .scan(0, move |start, input| Some(std::mem::replace(start, *start + input.layout.shape()[axis])))
+}
+
+impl Audited for Concat {
+    fn anatomy(&self, inputs: &[View<'_>], out: &[u64]) -> Result<Anatomy> {
+        let (axis, mut anatomy) = (axis_of(self.axis, out.len())?, Anatomy::new(out, 1));
+        for (number, before) in starts(inputs, axis).enumerate() {
+            let mut links = Link::alike(out.len());
+            links[axis] = Some(Link { before, ..Link::to(axis) });
+            anatomy = anatomy.operand(format!("array {number}"), links);
+        }
+        Ok(anatomy)
+    }
+
+    fn expected(&self, given: &Given<'_>, at: &[u64]) -> Result<Expected> {
+        let (axis, mut own) = (axis_of(self.axis, at.len())?, at.to_vec());
+        let (number, start) = starts(given.views, axis)
+            .enumerate()
+            .take_while(|start| start.1 <= at[axis])
+            .last()
+            .unwrap_or_default();
+        own[axis] -= start;
+        Ok(Expected::exactly(given.input(number).at(&own), given.format))
+    }
+
+    fn landmarks(&self, given: &Given<'_>) -> Result<Vec<(usize, u64)>> {
+        let axis = axis_of(self.axis, given.shape.len())?;
+        let sides = starts(given.views, axis).flat_map(|start| [start.saturating_sub(1), start]);
+        Ok(sides.filter(|&side| side < given.shape[axis]).map(|side| (axis, side)).collect())
+    }
 }

@@ -6,11 +6,13 @@ use truespan_core::problem::conv::{self, SPACE, Sampling};
 use truespan_core::problem::stencil::{self, CHANNELS, StencilOp};
 use truespan_core::problem::{PadMode, View};
 use truespan_core::{DType, Index, Layout, PerAxis, Result, SMALL_WINDOW, ensure};
+use truespan_oracle::Expected;
 
 use super::definition::{check_bias, common_dtype, restrided};
 use super::image::{ConvLayout, for_each_axis, positions, steps};
 use super::matmul::product;
 use super::{Definition, Output, Work};
+use crate::audit::{Anatomy, Audited, Given, Link};
 use crate::{Call, Tensor};
 
 /// The op of [`conv`].
@@ -226,4 +228,69 @@ pub(super) fn dense(
     let a = restrided(x, [own[0]].into_iter().chain(patches).chain(reduced.iter().map(|dim| dim.0)))?;
     let b = restrided(w, reduced.iter().map(|dim| dim.1).chain([taps[0]]))?;
     product(&inputs, y, &a, &b, reduced.len())
+}
+
+/// Frameworks pad a conv's channels to a multiple of this.
+const CHANNEL_ALIGNMENT: u64 = 16;
+
+impl Conv {
+    /// What a conv and its transpose share. `x` is sampled with these taps, and `filters` is the axis of `w`
+    /// that has the result's channels.
+    pub(super) fn anatomy_of(
+        &self,
+        inputs: &[View<'_>],
+        out: &[u64],
+        axes: [(u64, Sampling); 3],
+        filters: usize,
+    ) -> Anatomy {
+        let (rank, channel) = (out.len(), self.layout.channel_axis(out.len()));
+        let unfolded =
+            axes.iter().fold(inputs[0].layout.shape()[channel], |terms, axis| terms.saturating_mul(axis.0));
+        let (mut of_x, mut of_w) = (self.layout.links(rank, axes), vec![None; rank]);
+        let by_filter = of_x[channel].take();
+        of_w[filters] = by_filter;
+        let positions = [0]
+            .into_iter()
+            .chain(self.layout.spatial_axes(rank))
+            .map(|axis| (out[axis], Some(Link::to(axis))));
+        let anatomy = Anatomy::new(out, unfolded / self.groups).items([0]).cuts([0]);
+        let anatomy = anatomy.operand("x", of_x).operand("w", of_w).operand("the bias", vec![by_filter]);
+        anatomy.hidden("the unfolded input", positions.chain([(unfolded, None)]))
+    }
+}
+
+impl Audited for Conv {
+    fn anatomy(&self, inputs: &[View<'_>], out: &[u64]) -> Result<Anatomy> {
+        let ((_, x, w), rank) = (self.operands(inputs)?, out.len());
+        let (sampling, channels) = (self.sampling(rank)?, x.shape()[CHANNELS]);
+        let axes = [0, 1, 2].map(|axis| (w.shape()[SPACE[axis]], sampling[axis].0));
+        let links = self.layout.links(rank, axes);
+        let padded = |channels: u64| {
+            let space =
+                self.layout.spatial_axes(rank).zip(&sampling[5 - rank..]).map(|(axis, (sampling, after))| {
+                    (
+                        sampling.before + inputs[0].layout.shape()[axis] + after,
+                        links[axis].map(|link| Link { before: 0, ..link }),
+                    )
+                });
+            [(out[0], links[0])].into_iter().chain(space).chain([(channels, None)]).collect::<Vec<_>>()
+        };
+        let anatomy = self
+            .anatomy_of(inputs, out, axes, 0)
+            .cuts(self.layout.spatial_axes(rank).filter(|_| self.mode == PadMode::Constant));
+        let anatomy = anatomy
+            .cuts((self.groups == 1).then(|| self.layout.channel_axis(rank)))
+            .hidden("the padded input", padded(channels));
+        Ok(match channels.next_multiple_of(CHANNEL_ALIGNMENT) {
+            aligned if aligned > channels => {
+                anatomy.hidden("the input with padded channels", padded(aligned))
+            }
+            _ => anatomy,
+        })
+    }
+
+    fn expected(&self, given: &Given<'_>, at: &[u64]) -> Result<Expected> {
+        let window = self.layout.window(at.len(), self.sampling(at.len())?.map(|axis| axis.0), self.groups);
+        Ok(window.element(given.input(0), given.input(1), given.optional(2), given.format, at))
+    }
 }

@@ -7,11 +7,13 @@ use truespan_core::problem::View;
 use truespan_core::problem::conv::{SPACE, Sampling};
 use truespan_core::problem::stencil::CHANNELS;
 use truespan_core::{DType, Index, Layout, PerAxis, Result, ensure};
+use truespan_oracle::Expected;
 
 use super::conv::{Conv, conv_options, dense, depthwise, suits_a_stencil};
 use super::definition::check_bias;
 use super::image::{ConvLayout, for_each_axis};
 use super::{Definition, Output, Work};
+use crate::audit::{Anatomy, Audited, Given};
 use crate::{Call, Tensor};
 
 /// The op of [`conv_transpose`].
@@ -151,5 +153,21 @@ impl Definition for ConvTranspose {
             work.append(self.lower_phase(dtype, [part(0)?, part(1)?, part(2)?], bias, sampling)?);
         }
         Ok(work)
+    }
+}
+
+impl Audited for ConvTranspose {
+    fn anatomy(&self, inputs: &[View<'_>], out: &[u64]) -> Result<Anatomy> {
+        let ((_, _, w), sampling) = (self.conv.operands(inputs)?, self.conv.sampling(out.len())?);
+        let axes = [0, 1, 2].map(|axis| {
+            (w.shape()[SPACE[axis]], Sampling { divisor: sampling[axis].0.stride, ..Sampling::PLAIN })
+        });
+        Ok(self.conv.anatomy_of(inputs, out, axes, self.conv.layout.channel_axis(out.len())))
+    }
+
+    fn expected(&self, given: &Given<'_>, at: &[u64]) -> Result<Expected> {
+        let (conv, rank) = (&self.conv, at.len());
+        let window = conv.layout.window(rank, conv.sampling(rank)?.map(|axis| axis.0), conv.groups);
+        Ok(window.transposed_element(given.input(0), given.input(1), given.optional(2), given.format, at))
     }
 }

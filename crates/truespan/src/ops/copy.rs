@@ -2,8 +2,10 @@
 
 use truespan_core::problem::{View, map};
 use truespan_core::{DType, Result, ensure};
+use truespan_oracle::Expected;
 
 use super::{Definition, Output, Work};
+use crate::audit::{Anatomy, Audited, Given, Link};
 use crate::{Call, Device, Tensor};
 
 /// The op of [`copy`].
@@ -77,5 +79,25 @@ impl Definition for AsArray {
 
     fn only_moves(&self) -> bool {
         true
+    }
+}
+
+impl Audited for Copy {
+    fn anatomy(&self, _: &[View<'_>], out: &[u64]) -> Result<Anatomy> {
+        Ok(Anatomy::new(out, 1).operand("x", Link::alike(out.len())).cuts(0..out.len()))
+    }
+
+    fn expected(&self, given: &Given<'_>, at: &[u64]) -> Result<Expected> {
+        Ok(Expected::exactly(given.input(0).at(at), given.format))
+    }
+}
+
+impl Audited for AsArray {
+    fn anatomy(&self, inputs: &[View<'_>], out: &[u64]) -> Result<Anatomy> {
+        Copy::SAME_DTYPE.anatomy(inputs, out)
+    }
+
+    fn expected(&self, given: &Given<'_>, at: &[u64]) -> Result<Expected> {
+        Copy::SAME_DTYPE.expected(given, at)
     }
 }

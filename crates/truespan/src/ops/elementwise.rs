@@ -5,9 +5,11 @@ use truespan_core::formula::{Domain, Function};
 use truespan_core::problem::View;
 use truespan_core::problem::elementwise::{self, Argument, Formula};
 use truespan_core::{DType, Layout, Result, Scalar, ensure};
+use truespan_oracle::{self as oracle, Expected};
 
 use super::definition::{broadcast_shape, common_dtype};
 use super::{Definition, Output, Work};
+use crate::audit::{Anatomy, Audited, Given, Link, format_of, held};
 use crate::{Call, Tensor};
 
 /// An argument of an elementwise op. Tensors broadcast together, and a scalar takes their dtype.
@@ -189,5 +191,25 @@ impl Definition for Elementwise {
 
     fn may_overwrite(&self, _: usize) -> bool {
         true
+    }
+}
+
+impl Audited for Elementwise {
+    fn anatomy(&self, inputs: &[View<'_>], out: &[u64]) -> Result<Anatomy> {
+        let operand = |anatomy: Anatomy, (number, input): (usize, &View<'_>)| {
+            anatomy.operand(format!("array {number}"), Link::broadcast(input.layout.shape(), out.len()))
+        };
+        Ok(inputs.iter().enumerate().fold(Anatomy::new(out, 1), operand))
+    }
+
+    fn expected(&self, given: &Given<'_>, at: &[u64]) -> Result<Expected> {
+        let (dtype, mut tensors) = (self.dtype(given.views)?, 0..);
+        let argument = |scalar: &Option<Scalar>| match *scalar {
+            Some(scalar) => held(scalar, dtype),
+            None => Ok(oracle::broadcast_at(given.input(tensors.next().unwrap_or(0)), at)),
+        };
+        let arguments = self.scalars.iter().map(argument).collect::<Result<Vec<_>>>()?;
+        let name = if self.function == Function::TanhGelu { "gelu_tanh" } else { self.name() };
+        Ok(oracle::function(name, &arguments, format_of(dtype)))
     }
 }

@@ -4,9 +4,11 @@ use truespan_core::formula::{Domain, Function};
 use truespan_core::problem::elementwise::{self, Argument, Formula};
 use truespan_core::problem::{View, map};
 use truespan_core::{DType, PerAxis, Result, Scalar, ensure};
+use truespan_oracle::{Expected, Value};
 
 use super::{Definition, Output, Work};
 use crate::Call;
+use crate::audit::{Anatomy, Audited, Given, held};
 
 /// The op of [`full`].
 pub struct Full {
@@ -69,5 +71,25 @@ impl Definition for Arange {
 
     fn lower(&self, _: &[View<'_>], out: View<'_>) -> Result<Work> {
         by_position(Formula::new(Function::Identity, Domain::Whole, &[Argument::Position]), out, 0)
+    }
+}
+
+impl Audited for Full {
+    fn anatomy(&self, _: &[View<'_>], out: &[u64]) -> Result<Anatomy> {
+        Ok(Anatomy::new(out, 1))
+    }
+
+    fn expected(&self, given: &Given<'_>, _: &[u64]) -> Result<Expected> {
+        Ok(Expected::exactly(held(self.value, self.dtype)?, given.format))
+    }
+}
+
+impl Audited for Arange {
+    fn anatomy(&self, _: &[View<'_>], out: &[u64]) -> Result<Anatomy> {
+        Ok(Anatomy::new(out, 1))
+    }
+
+    fn expected(&self, given: &Given<'_>, at: &[u64]) -> Result<Expected> {
+        Ok(Expected::exactly(Value::Int(at[0].into()), given.format))
     }
 }

@@ -2,13 +2,17 @@
 
 use std::fmt;
 use std::iter::repeat_n;
+use std::ops::Range;
 use std::str::FromStr;
 
 use truespan_core::problem::View;
 use truespan_core::problem::conv::Sampling;
 use truespan_core::{Error, Layout, PerAxis, Result, ensure, error};
+use truespan_oracle as oracle;
 
 use super::definition::restrided;
+use super::pad::padding;
+use crate::audit::{Link, Links};
 
 /// Where the channels come among the axes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -42,6 +46,35 @@ impl FromStr for ConvLayout {
 impl ConvLayout {
     pub(super) fn channel_axis(self, rank: usize) -> usize {
         if self == Self::ChannelsFirst { 1 } else { rank - 1 }
+    }
+
+    pub(super) fn spatial_axes(self, rank: usize) -> Range<usize> {
+        if self == Self::ChannelsFirst { 2..rank } else { 1..rank - 1 }
+    }
+
+    /// The links of an input whose three axes of space are sampled so, with these taps.
+    pub(super) fn links(self, rank: usize, axes: [(u64, Sampling); 3]) -> Links {
+        let mut links = Link::alike(rank);
+        for (axis, &(taps, Sampling { stride, dilation, before, divisor, .. })) in
+            self.spatial_axes(rank).zip(&axes[5 - rank..])
+        {
+            links[axis] =
+                Some(Link { axis, step: stride, divisor, before, reach: (taps - 1) * dilation + 1 });
+        }
+        links
+    }
+
+    /// How the oracle lays a window on an input that is sampled so.
+    pub(super) fn window(self, rank: usize, axes: [Sampling; 3], groups: u64) -> oracle::Conv {
+        let each = |field: fn(&Sampling) -> u64| axes[5 - rank..].iter().map(field).collect();
+        oracle::Conv {
+            stride: each(|axis| axis.stride),
+            dilation: each(|axis| axis.dilation),
+            before: each(|axis| axis.before),
+            padding: padding(axes[0].mode, oracle::Value::Int(0)),
+            groups,
+            channels_last: self == Self::ChannelsLast,
+        }
     }
 
     /// The view with its channels last, and with leading spatial dims of length 1 up to three.

@@ -2,9 +2,11 @@
 
 use truespan_core::problem::{View, index, map};
 use truespan_core::{DType, ErrorKind, Index, PerAxis, Result, ensure, error};
+use truespan_oracle::{self as oracle, Expected, Row, Value};
 
 use super::definition::{axis_of, common_dtype};
 use super::{Definition, Output, Slot, Work};
+use crate::audit::{Anatomy, Audited, Given, Link, Links, spread};
 use crate::execute::Setting;
 use crate::{Call, Tensor, guards, transfer};
 
@@ -130,5 +132,74 @@ impl Definition for Scatter {
 
     fn may_overwrite(&self, input: usize) -> bool {
         input == 0
+    }
+}
+
+/// The position that an index names on an axis of this length.
+fn wrapped(index: Value, length: u64) -> u64 {
+    index.whole().rem_euclid(length.into()) as u64
+}
+
+/// Those of an array of `rank` whose `dims` from `axis` on stand where the result has `axes`.
+fn links_around(rank: usize, axis: usize, [dims, axes]: [usize; 2]) -> Links {
+    (0..rank)
+        .map(|dim| {
+            if dim < axis { Some(dim) } else { (dim >= axis + dims).then(|| dim + axes - dims) }.map(Link::to)
+        })
+        .collect()
+}
+
+impl Audited for Take {
+    fn anatomy(&self, inputs: &[View<'_>], out: &[u64]) -> Result<Anatomy> {
+        let [rank, taken] = [0, 1].map(|at| inputs[at].layout.rank());
+        let axis = axis_of(self.axis, rank)?;
+        let anatomy =
+            Anatomy::new(out, 1).operand("x", links_around(rank, axis, [1, taken])).items(axis..axis + taken);
+        Ok(anatomy.operand("the indices", (axis..axis + taken).map(|axis| Some(Link::to(axis))).collect()))
+    }
+
+    fn expected(&self, given: &Given<'_>, at: &[u64]) -> Result<Expected> {
+        let (x, indices) = (given.input(0), given.input(1));
+        let axis = axis_of(self.axis, x.shape().len())?;
+        let (own, after) = at[axis..].split_at(indices.shape().len());
+        let position = wrapped(indices.at(own), x.shape()[axis]);
+        Ok(Expected::exactly(x.at(&[&at[..axis], &[position], after].concat()), given.format))
+    }
+}
+
+impl Audited for Scatter {
+    fn anatomy(&self, inputs: &[View<'_>], out: &[u64]) -> Result<Anatomy> {
+        let (axis, indices) = (axis_of(self.axis, out.len())?, inputs[1].layout);
+        let mut updates = links_around(out.len() + indices.rank() - 1, axis, [indices.rank(), 1]);
+        updates.drain(..updates.len() - inputs[2].layout.rank());
+        let anatomy = Anatomy::new(out, indices.count()).operand("x", Link::alike(out.len()));
+        Ok(anatomy.operand("the indices", vec![None; indices.rank()]).operand("the updates", updates))
+    }
+
+    fn expected(&self, given: &Given<'_>, at: &[u64]) -> Result<Expected> {
+        let (axis, indices) = (axis_of(self.axis, at.len())?, given.input(1));
+        let (mut values, mut number) = (vec![given.input(0).at(at)], 0);
+        given.all_of(1).for_each(|index| {
+            if wrapped(index, given.shape[axis]) == at[axis] {
+                let own = oracle::coordinates(indices.shape(), number);
+                values.push(oracle::broadcast_at(
+                    given.input(2),
+                    &[&at[..axis], &own, &at[axis + 1..]].concat(),
+                ));
+            }
+            number += 1;
+        });
+        Ok(match values[..] {
+            [_, _, ..] if self.adds => oracle::RunningSum::new(given.format).after(&values).expected(),
+            _ => Expected::exactly(values[values.len() - 1], given.format),
+        })
+    }
+
+    fn landmarks(&self, given: &Given<'_>) -> Result<Vec<(usize, u64)>> {
+        let (axis, indices) = (axis_of(self.axis, given.shape.len())?, given.input(1));
+        let index = |number| indices.at(&oracle::coordinates(indices.shape(), number));
+        Ok(spread(given.views[1].layout.count())
+            .map(|number| (axis, wrapped(index(number), given.shape[axis])))
+            .collect())
     }
 }

@@ -5,9 +5,11 @@ use std::iter::repeat_n;
 use truespan_core::problem::View;
 use truespan_core::problem::matmul::{self, Factors};
 use truespan_core::{DType, Index, Layout, PerAxis, Result, ensure};
+use truespan_oracle::{self as oracle, Expected};
 
 use super::definition::{check_bias, common_dtype, restrided};
 use super::{Definition, Output, Work};
+use crate::audit::{Anatomy, Audited, Given, Link};
 use crate::{Call, Tensor};
 
 /// The op of [`matmul`].
@@ -129,5 +131,38 @@ impl Definition for Linear {
 
     fn lower(&self, inputs: &[View<'_>], out: View<'_>) -> Result<Work> {
         product(inputs, out, inputs[0].layout, &inputs[1].layout.transpose(&[1, 0])?, 1)
+    }
+}
+
+impl Audited for Matmul {
+    fn anatomy(&self, inputs: &[View<'_>], out: &[u64]) -> Result<Anatomy> {
+        let [a, b] = [0, 1].map(|at| inputs[at].layout.shape());
+        let batch = out.len() - usize::from(a.len() > 1) - usize::from(b.len() > 1);
+        let [mut of_a, mut of_b] =
+            [a, b].map(|side| Link::broadcast(&side[..side.len().saturating_sub(2)], batch));
+        of_a.extend((a.len() > 1).then_some(Some(Link::to(batch))).into_iter().chain([None]));
+        of_b.extend([None].into_iter().chain((b.len() > 1).then(|| Some(Link::to(out.len() - 1)))));
+        Ok(Anatomy::new(out, a[a.len() - 1])
+            .operand("a", of_a)
+            .operand("b", of_b)
+            .cuts(0..out.len())
+            .items(0..batch))
+    }
+
+    fn expected(&self, given: &Given<'_>, at: &[u64]) -> Result<Expected> {
+        Ok(oracle::matmul(given.input(0), given.input(1), given.format, at))
+    }
+}
+
+impl Audited for Linear {
+    fn anatomy(&self, inputs: &[View<'_>], out: &[u64]) -> Result<Anatomy> {
+        let (last, mut rows) = (out.len() - 1, Link::alike(out.len()));
+        let features = rows[last].take();
+        let anatomy = Anatomy::new(out, inputs[1].layout.shape()[1]).cuts(0..out.len()).operand("x", rows);
+        Ok(anatomy.operand("w", vec![features, None]).operand("the bias", vec![features]))
+    }
+
+    fn expected(&self, given: &Given<'_>, at: &[u64]) -> Result<Expected> {
+        Ok(oracle::linear(given.input(0), given.input(1), given.optional(2), given.format, at))
     }
 }

@@ -4,9 +4,11 @@ use truespan_core::formula::{Domain, Function};
 use truespan_core::problem::View;
 use truespan_core::problem::elementwise::{self, Argument, Formula};
 use truespan_core::{DType, Index, Layout, Result, Scalar, ensure};
+use truespan_oracle::{self as oracle, Expected};
 
 use super::definition::common_dtype;
 use super::{Definition, Output, Slot, Work};
+use crate::audit::{Anatomy, Audited, Given, Link, Point};
 use crate::{AttentionLayout, Call, Tensor};
 
 /// The op of [`merge_attention`].
@@ -120,5 +122,33 @@ impl Definition for MergeAttention {
             joined = [Slot::Out, lse];
         }
         Ok(work)
+    }
+}
+
+impl MergeAttention {
+    /// The place of a point's row in the lses, and the right values of both results.
+    fn merged(&self, given: &Given<'_>, at: &[u64]) -> Result<(Point, [Expected; 2])> {
+        let layout = self.layout(given.views[0].layout, given.views[self.parts].layout)?;
+        let row: Point = layout.lse_axes().iter().map(|&axis| at[axis]).collect();
+        let part = |part| [given.input(part).at(at).real(), given.input(self.parts + part).at(&row).real()];
+        let merged = oracle::merged(&(0..self.parts).map(part).collect::<Vec<_>>(), given.format);
+        Ok((row, merged))
+    }
+}
+
+impl Audited for MergeAttention {
+    fn anatomy(&self, inputs: &[View<'_>], out: &[u64]) -> Result<Anatomy> {
+        let axes = self.layout(inputs[0].layout, inputs[self.parts].layout)?.lse_axes();
+        let anatomy = Anatomy::new(out, self.parts as u64).items(axes[..axes.len() - 1].iter().copied());
+        Ok((0..self.parts)
+            .fold(anatomy, |anatomy, part| anatomy.operand(format!("output {part}"), Link::alike(out.len()))))
+    }
+
+    fn expected(&self, given: &Given<'_>, at: &[u64]) -> Result<Expected> {
+        Ok(self.merged(given, at)?.1[0])
+    }
+
+    fn expected_second(&self, given: &Given<'_>, at: &[u64]) -> Result<(Point, Expected)> {
+        self.merged(given, at).map(|(row, [_, lse])| (row, lse))
     }
 }

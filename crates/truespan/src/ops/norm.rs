@@ -1,12 +1,16 @@
 //! Softmax and the norms, which rescale each row by its own statistics.
 
+use std::ops::Range;
+
 use truespan_core::formula::Reduction;
 use truespan_core::problem::View;
 use truespan_core::problem::fold::{self, Rows};
 use truespan_core::{DType, Layout, PerAxis, Result, ensure};
+use truespan_oracle::{self as oracle, Expected};
 
 use super::definition::{axis_of, check_companion, common_dtype, restrided};
 use super::{Definition, Output, Work};
+use crate::audit::{Anatomy, Audited, Given, Link};
 use crate::{Call, ConvLayout, Tensor};
 
 /// The op of [`softmax`].
@@ -161,7 +165,7 @@ impl Definition for Norm {
             groups.extend([(2..3).collect(), (3..=rank).collect()]);
         } else {
             layouts.extend([&out].into_iter().chain(inputs).map(|view| view.layout.clone()));
-            groups.push((rank - affine.first().map_or(1, |first| first.layout.rank())..rank).collect());
+            groups.push(self.weighted_axes(inputs).collect());
         }
         let layouts =
             layouts.iter().map(|own| own.broadcast_to(layouts[0].shape())).collect::<Result<Vec<_>>>()?;
@@ -176,5 +180,66 @@ impl Definition for Norm {
         let reduction = if self.kind == Kind::Rms { Reduction::RmsNorm } else { Reduction::Standardize };
         let rows = Rows { out: views[0], x: views[1], weight, bias, groups: &groups };
         Ok(Work::of(fold::problem(reduction, self.epsilon, rows), 0..inputs.len()))
+    }
+}
+
+impl Audited for Softmax {
+    fn anatomy(&self, _: &[View<'_>], out: &[u64]) -> Result<Anatomy> {
+        let (axis, mut links) = (axis_of(self.axis, out.len())?, Link::alike(out.len()));
+        links[axis] = None;
+        Ok(Anatomy::new(out, out[axis])
+            .operand("x", links)
+            .cuts((0..out.len()).filter(|&other| other != axis)))
+    }
+
+    fn expected(&self, given: &Given<'_>, at: &[u64]) -> Result<Expected> {
+        let axis = axis_of(self.axis, at.len())?;
+        let (row, x) = (given.row(at, |other| other == axis), given.input(0).at(at));
+        Ok(given.with_row(&row, || oracle::Softmax::new(&row, given.format), |softmax| softmax.of(x)))
+    }
+}
+
+impl Norm {
+    /// The axes that the weight and the bias have.
+    fn weighted_axes(&self, inputs: &[View<'_>]) -> Range<usize> {
+        let rank = inputs[0].layout.rank();
+        match self.kind {
+            Kind::Group(_) => self.layout.channel_axis(rank)..self.layout.channel_axis(rank) + 1,
+            _ => rank - inputs.get(1).map_or(1, |first| first.layout.rank())..rank,
+        }
+    }
+}
+
+impl Audited for Norm {
+    fn anatomy(&self, inputs: &[View<'_>], out: &[u64]) -> Result<Anatomy> {
+        let weighted = self.weighted_axes(inputs);
+        let anatomy = match self.kind {
+            Kind::Group(groups) => Anatomy::new(out, out[1..].iter().product::<u64>() / groups)
+                .items([0])
+                .cuts([0])
+                .cuts_every(weighted.start, out[weighted.start] / groups),
+            _ => Anatomy::new(out, out[weighted.clone()].iter().product()).cuts(0..weighted.start),
+        };
+        let links = Link::alike(out.len());
+        let (first, affine) =
+            (if self.has_weight { "the weight" } else { "the bias" }, links[weighted].to_vec());
+        Ok(anatomy.operand("x", links).operand(first, affine.clone()).operand("the bias", affine))
+    }
+
+    fn expected(&self, given: &Given<'_>, at: &[u64]) -> Result<Expected> {
+        let weighted = self.weighted_axes(given.views);
+        let row = if let Kind::Group(groups) = self.kind {
+            let (mut row, channels) = (given.row(at, |axis| axis > 0), given.shape[weighted.start] / groups);
+            let first = at[weighted.start] / channels * channels;
+            row.ranges[weighted.start] = first..first + channels;
+            row
+        } else {
+            given.row(at, |axis| weighted.contains(&axis))
+        };
+        let affine = |input| given.optional(input).map(|affine| affine.at(&at[weighted.clone()]));
+        let (weight, bias) =
+            (affine(1).filter(|_| self.has_weight), affine(1 + usize::from(self.has_weight)));
+        let statistics = || oracle::Norm::new(&row, self.kind != Kind::Rms, self.epsilon, given.format);
+        Ok(given.with_row(&row, statistics, |norm| norm.of(given.input(0).at(at), weight, bias)))
     }
 }

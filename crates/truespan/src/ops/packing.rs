@@ -3,6 +3,8 @@
 //! Neighbours of equal lengths form a batch, and each such batch is an attention of its own. So no
 //! kernel knows of packing, and no sequence can reach another.
 
+use std::ops::Range;
+
 use truespan_core::{Layout, PerAxis, Result, ensure};
 
 /// Where each sequence starts, and where the last ends, among the queries and among the keys.
@@ -16,6 +18,12 @@ pub(super) struct Sequences {
 }
 
 impl Packing {
+    /// The queries and the keys of the sequence that holds this query.
+    pub fn around(&self, query: u64) -> [Range<u64>; 2] {
+        let next = self.0[0].partition_point(|&start| start <= query);
+        self.0.each_ref().map(|starts| starts[next - 1]..starts[next])
+    }
+
     pub fn runs(&self, tokens: [u64; 2]) -> Result<Vec<Sequences>> {
         let Self([queries, keys]) = self;
         ensure!(queries.len() == keys.len(), Shape, "cu_seqlens_q and cu_seqlens_k must be equally long");

@@ -2,8 +2,10 @@
 
 use truespan_core::problem::{PadMode, View, map};
 use truespan_core::{PerAxis, Result, Scalar, ensure};
+use truespan_oracle::{self as oracle, Expected};
 
 use super::{Definition, Output, Work};
+use crate::audit::{Anatomy, Audited, Given, Link, held};
 use crate::{Call, Tensor};
 
 /// The op of [`pad`].
@@ -63,5 +65,33 @@ impl Definition for Pad {
         }
         let before: PerAxis<u64> = self.widths.iter().map(|width| width.0).collect();
         Ok(Work::of(map::pad(out, inputs[0], &before, self.mode, value), 0..1))
+    }
+}
+
+pub(super) fn padding(mode: PadMode, constant: oracle::Value) -> oracle::Padding {
+    match mode {
+        PadMode::Edge => oracle::Padding::Edge,
+        PadMode::Reflect => oracle::Padding::Reflect,
+        PadMode::Symmetric => oracle::Padding::Symmetric,
+        PadMode::Wrap => oracle::Padding::Wrap,
+        _ => oracle::Padding::Constant(constant),
+    }
+}
+
+impl Audited for Pad {
+    fn anatomy(&self, _: &[View<'_>], out: &[u64]) -> Result<Anatomy> {
+        let links = self
+            .widths
+            .iter()
+            .enumerate()
+            .map(|(axis, width)| Some(Link { before: width.0, ..Link::to(axis) }));
+        let unpadded = (0..out.len()).filter(|&axis| self.widths[axis] == (0, 0));
+        Ok(Anatomy::new(out, 1).operand("x", links.collect()).cuts(unpadded))
+    }
+
+    fn expected(&self, given: &Given<'_>, at: &[u64]) -> Result<Expected> {
+        let before: Vec<u64> = self.widths.iter().map(|width| width.0).collect();
+        let padding = padding(self.mode, held(self.value, given.views[0].dtype)?);
+        Ok(Expected::exactly(oracle::pad(given.input(0), &before, padding, at), given.format))
     }
 }

@@ -6,10 +6,12 @@ use truespan_core::problem::conv::{SPACE, Sampling};
 use truespan_core::problem::fold::{self, Rows};
 use truespan_core::problem::stencil::{self, CHANNELS, StencilOp};
 use truespan_core::{DType, PerAxis, Result, ensure};
+use truespan_oracle::Expected;
 
 use super::definition::{common_dtype, restrided};
 use super::image::{ConvLayout, for_each_axis, positions, steps};
 use super::{Definition, Output, Work};
+use crate::audit::{Anatomy, Audited, Given};
 use crate::{Call, Tensor};
 
 /// A window of more taps than this is a row to reduce, unless it is padded.
@@ -112,5 +114,22 @@ impl Definition for Pool {
         let rows = Rows { out, x, weight: None, bias: None, groups: &[(5..7).collect(), (7..8).collect()] };
         let reduction = if self.op == StencilOp::Max { Reduction::Max } else { Reduction::Mean };
         Ok(Work::of(fold::problem(reduction, 0.0, rows), [0]))
+    }
+}
+
+impl Audited for Pool {
+    fn anatomy(&self, _: &[View<'_>], out: &[u64]) -> Result<Anatomy> {
+        let (rank, axes) = (out.len(), self.axes(out.len())?);
+        let anatomy = Anatomy::new(out, axes.iter().map(|axis| axis.0).product())
+            .items([0])
+            .cuts([0, self.layout.channel_axis(rank)]);
+        Ok(anatomy.operand("x", self.layout.links(rank, axes.map(|axis| (axis.0, axis.1)))))
+    }
+
+    fn expected(&self, given: &Given<'_>, at: &[u64]) -> Result<Expected> {
+        let axes = self.axes(at.len())?;
+        let (window, taps) =
+            (self.layout.window(at.len(), axes.map(|axis| axis.1), 1), axes.map(|axis| axis.0));
+        Ok(window.pooled(given.input(0), &taps[5 - at.len()..], self.op == StencilOp::Max, given.format, at))
     }
 }

@@ -4,10 +4,12 @@ use truespan_core::formula::{Domain, Function};
 use truespan_core::problem::elementwise::{Argument, Formula};
 use truespan_core::problem::{View, map};
 use truespan_core::{DType, PerAxis, Result, Scalar, ensure};
+use truespan_oracle::{self as oracle, Expected};
 
 use super::generate::by_position;
 use super::{Definition, Output, Work};
 use crate::Call;
+use crate::audit::{Anatomy, Audited, Given};
 
 enum Distribution {
     Normal,
@@ -116,5 +118,20 @@ impl Definition for Random {
             }
         };
         by_position(formula, out, self.offset)
+    }
+}
+
+impl Audited for Random {
+    fn anatomy(&self, _: &[View<'_>], out: &[u64]) -> Result<Anatomy> {
+        Ok(Anatomy::new(out, 1))
+    }
+
+    fn expected(&self, given: &Given<'_>, at: &[u64]) -> Result<Expected> {
+        let (seed, position, format) = (self.seed, self.offset + given.position(at), given.format);
+        Ok(match self.distribution {
+            Distribution::Normal => oracle::normal(seed, position, format),
+            Distribution::Uniform => oracle::uniform(seed, position, format),
+            Distribution::Integers { low, high } => oracle::integer(seed, position, [low, high], format),
+        })
     }
 }

@@ -1,12 +1,16 @@
 //! Reductions and running sums.
 
+use std::collections::BTreeMap;
+
 use truespan_core::formula::Reduction;
 use truespan_core::problem::fold::{self, Rows};
 use truespan_core::problem::{View, map};
 use truespan_core::{DType, Layout, PerAxis, Result, Scalar, ensure};
+use truespan_oracle::{self as oracle, Expected};
 
 use super::definition::{axis_of, common_dtype, restrided};
 use super::{Definition, Output, Work};
+use crate::audit::{Anatomy, Audited, Given, Link, Links};
 use crate::{Call, Tensor};
 
 /// The op of [`sum`] and of the other reductions.
@@ -169,4 +173,39 @@ fn with_unit_axes(out: View<'_>, mask: &[bool], has_them: bool) -> Result<Layout
         out,
         mask.iter().map(|&unit| if unit && !has_them { (1, 0) } else { own.next().unwrap_or((1, 0)) }),
     )
+}
+
+impl Reduce {
+    /// Those of `x`.
+    fn links(&self, rank: usize) -> Result<Links> {
+        let (mask, keeps_axes) = (self.mask(rank)?, self.keeps_dims || self.reduction.scans());
+        let axis = |dim: usize| mask[..dim].iter().filter(|&&is_reduced| keeps_axes || !is_reduced).count();
+        Ok((0..rank).map(|dim| (!mask[dim]).then(|| Link::to(axis(dim)))).collect())
+    }
+}
+
+impl Audited for Reduce {
+    fn anatomy(&self, inputs: &[View<'_>], out: &[u64]) -> Result<Anatomy> {
+        let (shape, links) = (inputs[0].layout.shape(), self.links(inputs[0].layout.rank())?);
+        let terms = shape.iter().zip(&links).filter(|dim| dim.1.is_none()).map(|dim| dim.0).product();
+        Ok(Anatomy::new(out, terms).operand("x", links))
+    }
+
+    fn expected(&self, given: &Given<'_>, at: &[u64]) -> Result<Expected> {
+        let links = self.links(given.views[0].layout.rank())?;
+        let through: Vec<u64> = links.iter().map(|link| link.map_or(0, |link| at[link.axis])).collect();
+        let row = given.row(&through, |dim| links[dim].is_none());
+        if !self.reduction.scans() {
+            return Ok(oracle::reduce(self.name(), &row, given.format));
+        }
+        let end =
+            1 + at[self.axes.as_ref().and_then(|_| links.iter().position(Option::is_none)).unwrap_or(0)];
+        // A sum goes on from the nearest that is known.
+        let nothing = || BTreeMap::from([(0, oracle::RunningSum::new(given.format))]);
+        Ok(given.with_row(&row, nothing, |sums| {
+            let known = sums.range(..=end).next_back().map(|(&start, sum)| sum.after(&row.part(start..end)));
+            sums.extend(known.map(|sum| (end, sum)));
+            sums[&end].expected()
+        }))
+    }
 }

@@ -4,9 +4,11 @@ use truespan_core::formula::{Domain, Function};
 use truespan_core::problem::elementwise::{self, Argument, Formula};
 use truespan_core::problem::{Position, View, map};
 use truespan_core::{DType, Index, Layout, PerAxis, Result, ensure};
+use truespan_oracle::{self as oracle, Expected};
 
 use super::definition::{check_companion, common_dtype, restrided};
 use super::{Definition, Output, Work};
+use crate::audit::{Anatomy, Audited, Given, Link};
 use crate::{Call, Tensor};
 
 /// The op of [`rope`].
@@ -100,5 +102,32 @@ impl Definition for Rope {
             work.append(Work::of(map::copy(View { layout: &to?, ..out }, View { layout: &from?, ..x }), [0]));
         }
         Ok(work)
+    }
+}
+
+impl Audited for Rope {
+    fn anatomy(&self, inputs: &[View<'_>], out: &[u64]) -> Result<Anatomy> {
+        let [cos, sin] = [1, 2].map(|table| Link::broadcast(inputs[table].layout.shape(), out.len()));
+        Ok(Anatomy::new(out, 2).operand("x", Link::alike(out.len())).operand("cos", cos).operand("sin", sin))
+    }
+
+    fn expected(&self, given: &Given<'_>, at: &[u64]) -> Result<Expected> {
+        let (x, column) = (given.input(0), at[at.len() - 1]);
+        let pairs = given.input(1).shape().last().copied().unwrap_or(0);
+        if column >= 2 * pairs {
+            return Ok(Expected::exactly(x.at(at), given.format));
+        }
+        let (pair, partner) = if self.interleaved {
+            (column / 2, column ^ 1)
+        } else {
+            (column % pairs, (column + pairs) % (2 * pairs))
+        };
+        let tables = [1, 2].map(|table| oracle::broadcast_at(given.input(table), &with_last(at, pair)));
+        Ok(oracle::rotation(
+            [x.at(at), x.at(&with_last(at, partner))],
+            tables,
+            partner < column,
+            given.format,
+        ))
     }
 }

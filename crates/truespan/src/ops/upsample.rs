@@ -6,10 +6,12 @@ use truespan_core::problem::conv::{SPACE, Sampling};
 use truespan_core::problem::stencil::{self, CHANNELS, StencilOp};
 use truespan_core::problem::{PadMode, View};
 use truespan_core::{Error, PerAxis, Result, ensure, error};
+use truespan_oracle::{self as oracle, Expected};
 
 use super::definition::common_dtype;
 use super::image::{ConvLayout, for_each_axis};
 use super::{Definition, Output, Work};
+use crate::audit::{Anatomy, Audited, Given};
 use crate::{Call, Tensor};
 
 /// A scale is taken as the simplest fraction this near it, whose terms are at most [`LARGEST_TERM`].
@@ -121,5 +123,24 @@ impl Definition for Upsample {
             [&y, &x].map(|layout| View { layout, ..out }),
         );
         Ok(Work::of(stencil::problem(op, &views, axes.map(|axis| axis.0), axes.map(|axis| axis.1)), [0]))
+    }
+}
+
+impl Audited for Upsample {
+    fn anatomy(&self, _: &[View<'_>], out: &[u64]) -> Result<Anatomy> {
+        let axes = self
+            .fractions(out.len())?
+            .map(|[up, down]| (2, Sampling { stride: down, divisor: up, ..Sampling::PLAIN }));
+        let anatomy = Anatomy::new(out, 8).items([0]).cuts([0, self.layout.channel_axis(out.len())]);
+        Ok(anatomy.operand("x", self.layout.links(out.len(), axes)))
+    }
+
+    fn expected(&self, given: &Given<'_>, at: &[u64]) -> Result<Expected> {
+        let upsample = oracle::Upsample {
+            scale: self.fractions(at.len())?[5 - at.len()..].into(),
+            is_linear: self.mode == UpsampleMode::Linear,
+            channels_last: self.layout == ConvLayout::ChannelsLast,
+        };
+        Ok(upsample.element(given.input(0), given.format, at))
     }
 }

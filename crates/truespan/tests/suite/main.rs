@@ -32,6 +32,7 @@ mod table;
 mod tensors;
 mod thin;
 mod values;
+mod verify;
 mod wgpu;
 
 use std::process::ExitCode;
@@ -59,6 +60,7 @@ fn trials(targets: &'static [Target]) -> Vec<Trial> {
         limits::small_limits: OnEach,
         bad_input::small_errors: OncePerBackEnd,
         tensors::small_tensors: OncePerBackEnd,
+        verify::verify: OncePerBackEnd,
         wgpu::adapter: OncePerBackEnd,
         streaming::streaming: OnEach,
         known_faults::known_faults: OnEach,

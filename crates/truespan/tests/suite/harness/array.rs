@@ -1,5 +1,6 @@
 //! Test data on the host, out of reach of the code under test.
 
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use truespan::{DType, Device, Result, Tensor, bf16, f16};
@@ -219,10 +220,10 @@ impl Source for Array {
         self.value(self.position(coordinates))
     }
 
-    fn line(&self, through: &[u64], axis: usize) -> Vec<Value> {
+    fn stretch(&self, through: &[u64], axis: usize, range: Range<u64>) -> Vec<Value> {
         let step: u64 = self.shape[axis + 1..].iter().product();
         let first = self.position(through) - through[axis] * step;
-        let positions = (0..self.shape[axis]).map(|at| first + at * step);
+        let positions = range.map(|at| first + at * step);
         // Floats are kept as the bits of an f64, and integers as those of an i64.
         let widen = |position| match self.value(position) {
             Value::Float(real) => real.to_bits(),

@@ -33,6 +33,10 @@ impl AnyCall for Counting<'_> {
         };
         Tensor::from_slice(&words, &[words.len() as u64])
     }
+
+    fn verify(self: Box<Self>, result: &Tensor) -> Result<u64> {
+        self.call.verify(result)
+    }
 }
 
 impl Op for Check {

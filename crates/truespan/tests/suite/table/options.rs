@@ -83,6 +83,13 @@ impl<O: truespan::Op> AnyCall for OneOfTwo<'_, O> {
     fn run(&self) -> Result<Tensor> {
         self.call().run_all().map(|(first, second)| second.filter(|_| self.sees_second).unwrap_or(first))
     }
+
+    fn verify(self: Box<Self>, result: &Tensor) -> Result<u64> {
+        if !self.sees_second {
+            return (self.build)().verify(result).run();
+        }
+        (self.build)().verify(&(self.build)().run()?).second(result).run()
+    }
 }
 
 /// A [`Call`] of any op.
@@ -90,6 +97,8 @@ pub trait AnyCall {
     fn explain(&self) -> Result<Explanation>;
 
     fn run(&self) -> Result<Tensor>;
+
+    fn verify(self: Box<Self>, result: &Tensor) -> Result<u64>;
 }
 
 impl<O: truespan::Op> AnyCall for Call<'_, O> {
@@ -99,5 +108,9 @@ impl<O: truespan::Op> AnyCall for Call<'_, O> {
 
     fn run(&self) -> Result<Tensor> {
         Call::run(self)
+    }
+
+    fn verify(self: Box<Self>, result: &Tensor) -> Result<u64> {
+        Call::verify(*self, result).run()
     }
 }

@@ -1,5 +1,7 @@
 //! Scaled dot-product attention.
 
+mod audit;
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -58,6 +60,15 @@ impl AttentionLayout {
             Self::Bhsd => Ok(layout.clone()),
             Self::Bshd => layout.transpose(&[0, 2, 1, 3]),
             Self::Thd => layout.transpose(&[1, 0, 2])?.slice(&[Index::NewAxis]),
+        }
+    }
+
+    /// The axes of the result that the log-sum-exp has, in its order.
+    pub(super) fn lse_axes(self) -> &'static [usize] {
+        match self {
+            Self::Bhsd => &[0, 1, 2],
+            Self::Bshd => &[0, 2, 1],
+            Self::Thd => &[1, 0],
         }
     }
 

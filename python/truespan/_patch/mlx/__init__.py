@@ -1,0 +1,1 @@
+"""Patching MLX. It has run only on MLX's CPU build for Linux."""

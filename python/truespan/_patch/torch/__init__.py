@@ -1,0 +1,1 @@
+"""Patching PyTorch."""

@@ -1,0 +1,123 @@
+"""PyTorch is patched in its dispatcher, which every thread, function, operator and module passes through."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Sequence
+from types import FrameType
+from typing import Any
+
+import torch
+
+from truespan import _native
+from truespan._errors import DeviceError
+from truespan._patch.call import Call
+from truespan._patch.framework import TRACED, Framework
+from truespan._patch.split import Ranges, slices
+from truespan._patch.torch import own, rules
+
+_NEEDS_GRADIENTS = "it needs gradients"
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+# The dispatcher suspends these tracers before it reaches a kernel, so only the stack shows them.
+_TRACERS = (
+    "torch.jit._trace",
+    "torch.fx.experimental.proxy_tensor",
+    "torch._functorch.vmap",
+    "torch._functorch.eager_transforms",
+)
+
+
+def _is_traced() -> bool:
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        if frame.f_globals.get("__name__") in _TRACERS or frame.f_code.co_name == "compile_wrapper":
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _back_ends() -> list[str]:
+    present = {"CPU": True, "CUDA": torch.backends.cuda.is_built(), "MPS": torch.backends.mps.is_built()}
+    return [key for key, is_built in present.items() if is_built]
+
+
+class Torch(Framework):
+    _library: Any = None
+
+    def install(self) -> None:
+        if not hasattr(torch.library, "get_kernel"):
+            raise DeviceError(f"patch: PyTorch {torch.__version__} cannot be patched; install 2.9 or later")
+        # Autograd would take a composite op apart before its back end saw it.
+        keys = {False: _back_ends(), True: [*_back_ends(), *(f"Autograd{key}" for key in _back_ends())]}
+        is_composite = torch._C._dispatch_has_kernel_for_dispatch_key
+        originals = [
+            (op, key, torch.library.get_kernel(f"aten::{op}", key).call_boxed)
+            for op in rules.RULES
+            for key in keys[is_composite(f"aten::{op}", "CompositeImplicitAutograd")]
+        ]
+        self._library = torch.library.Library("aten", "IMPL")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+            for op, key, original in originals:
+                self._library.impl(op, self.hooked(rules.RULES[op], original), key, with_keyset=True)
+
+    def uninstall(self) -> None:
+        self._library._destroy()
+
+    def objection(self, arrays: Sequence[Any]) -> str | None:
+        if torch.compiler.is_compiling() or _is_traced():
+            return TRACED
+        if any(type(x) not in _PLAIN or x.device != arrays[0].device for x in arrays):
+            return "its tensors are of a subclass, or lie on two devices"
+        is_recorded = torch.is_grad_enabled() and any(x.requires_grad for x in arrays)
+        is_backward = torch._C._current_graph_task_id() >= 0
+        return (
+            _NEEDS_GRADIENTS
+            if is_recorded or is_backward or torch.autograd.forward_ad._current_level >= 0
+            else None
+        )
+
+    def can_verify(self, objection: str) -> bool:
+        return objection == _NEEDS_GRADIENTS
+
+    def placeholder(self, x: Any) -> _native.Tensor:
+        return _native.placeholder(x.shape, x.stride(), x.dtype)
+
+    def is_on_metal(self, x: Any) -> bool:
+        return bool(x.is_mps)
+
+    def run_ours(self, call: Call, shape: tuple[int, ...], device: str | None) -> Any:
+        # A result in PyTorch's own memory has the layout that PyTorch gives, and can be resized.
+        out = None if call.arrays[0].is_mps else self.blank(call.arrays[0], shape, call.order)
+        return call.op(**call.arguments(), device=device, out=out)
+
+    def blank(
+        self, like: Any, shape: Sequence[int], order: Sequence[int] | None = None, *, zeroed: bool = False
+    ) -> Any:
+        order = tuple(order or range(len(shape)))
+        array = torch.empty_permuted(tuple(shape), order, dtype=like.dtype, device=like.device)
+        return array.zero_() if zeroed else array
+
+    def move(self, source: Any, taken: Ranges, target: Any, filled: Ranges, window: int) -> None:
+        _copy(source[slices(taken)], target[slices(filled)], window)
+
+    def band(self, like: Any, queries: int, keys: int, diagonal: int) -> Any:
+        return like.new_ones((queries, keys), dtype=torch.bool).tril(diagonal)
+
+    def run_own(self, name: str, arguments: dict[str, Any]) -> Any:
+        return own.OPS[name](**arguments)
+
+
+def _copy(source: Any, target: Any, window: int) -> None:
+    """Halves the axis that reaches furthest, until neither side spans more than the window."""
+    wide = max(source, target, key=rules.span)
+    if rules.span(wide) <= window or wide.numel() <= 1:
+        target.copy_(source)
+        return
+    axis = max(range(wide.ndim), key=lambda axis: (wide.shape[axis] - 1) * wide.stride(axis))
+    for halves in zip(source.tensor_split(2, axis), target.tensor_split(2, axis), strict=True):
+        _copy(halves[0], halves[1], window)
+
+
+FRAMEWORK = Torch()

@@ -1,0 +1,264 @@
+"""`patch(torch)`."""
+
+import threading
+import warnings
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import truespan as ts
+from frameworks import need
+from torch_calls import CALLS, attend, r
+
+WINDOW = 16384
+MODES = ["kernels", "split"]
+
+
+@pytest.fixture(autouse=True)
+def unpatched():
+    with warnings.catch_warnings(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        warnings.filterwarnings("error", "truespan")
+        yield
+    ts.unpatch(torch)
+
+
+def run(call, device="cpu", context=torch.no_grad):
+    torch.manual_seed(0)
+    with context(), torch.device(device):
+        return call()
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("form", CALLS)
+def test_a_large_call_is_rerouted_and_keeps_its_meaning(form, mode, shared_device):
+    name, call = CALLS[form]
+    expected = run(call, shared_device)
+    for context in (torch.no_grad, torch.inference_mode):
+        with ts.limits(window=WINDOW), ts.patch(torch, mode=mode) as handle:
+            seen = run(call, shared_device, context)
+        assert handle.rerouted == {name: 1}
+        torch.testing.assert_close(seen, expected, rtol=1e-4, atol=1e-4, check_stride=name != "attention")
+
+
+@pytest.mark.parametrize("form", CALLS)
+def test_a_small_call_is_left_unless_all_are_wanted(form):
+    name, call = CALLS[form]
+    expected = run(call)
+    with ts.patch(torch) as handle:
+        assert torch.equal(run(call), expected)
+        assert handle.left
+        assert not handle.rerouted
+        with ts.patch(torch, always=True) as inner:
+            run(call)
+        assert inner.rerouted == {name: 1}
+
+
+@pytest.mark.parametrize("form", CALLS)
+def test_the_frameworks_own_results_pass(form, shared_device):
+    name, call = CALLS[form]
+    if form in ("out", "baddbmm", "addmm"):
+        pytest.skip("PyTorch does more to this product than truespan's op does")
+    with ts.patch(torch, verify=True, window=WINDOW) as handle:
+        run(call, shared_device)
+    assert (handle.verified, handle.rerouted) == ({name: 1}, {})
+
+
+def test_a_split_call_gives_pytorch_nothing_past_the_window():
+    def span(x):
+        return x.element_size() * (1 + sum((n - 1) * s for n, s in zip(x.shape, x.stride(), strict=True)))
+
+    def spy(original):
+        def kernel(keys, *args, **kwargs):
+            result = original(keys, *args, **kwargs)
+            spans.extend(span(x) for x in (*args, result) if isinstance(x, torch.Tensor))
+            return result
+
+        return kernel
+
+    spans, ops = [], ["mm", "convolution", "copy_", "constant_pad_nd", "_softmax"]
+    a, v, x, w = r(70, 3000).t()[:, 5:], r(65, 1), r(2, 8, 60, 64), r(6, 8, 3, 3)
+    with torch.library._scoped_library("aten", "IMPL") as library, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for op in ops:
+            library.impl(
+                op, spy(torch.library.get_kernel(f"aten::{op}", "CPU").call_boxed), "CPU", with_keyset=True
+            )
+        with ts.patch(torch, mode="split", window=WINDOW) as handle:
+            results = [a @ v, F.conv2d(x, w, padding=1), F.pad(a, (0, 9)), x.softmax(1), torch.cat([x, x], 3)]
+    assert sum(handle.rerouted.values()) == len(results)
+    assert len(spans) > 100
+    assert max(spans) <= WINDOW
+
+
+def test_hidden_arrays_count():
+    x, w, q = r(40, 3, 8, 8), r(1, 3, 8, 8), r(1, 1, 200, 2)
+    with ts.patch(torch, window=100_000) as handle:
+        assert max(x.nbytes, q.nbytes) < 100_000
+        F.conv2d(x, w, stride=8)
+        F.scaled_dot_product_attention(q, q, q)
+        r(200, 1) @ r(1, 200)
+        r(9000, 30)[:2, :2] @ r(2, 2)
+    assert (handle.rerouted, handle.left) == ({"conv": 1, "attention": 1, "matmul": 1}, {"matmul": 1})
+
+
+def test_every_thread_is_reached():
+    with ts.patch(torch, window=WINDOW) as handle:
+        threads = [threading.Thread(target=run, args=[CALLS["Linear"][1]]) for _ in range(4)]
+        [thread.start() for thread in threads]
+        [thread.join() for thread in threads]
+    assert handle.rerouted == {"linear": 4}
+
+
+def test_patches_nest_and_end():
+    call, before = CALLS["operator"][1], torch._C._dispatch_dump("aten::layer_norm")
+    outer = ts.patch(torch, always=True)
+    with ts.patch(torch) as inner:
+        call()
+    call()
+    ts.patch(torch)
+    ts.unpatch(torch)
+    call()
+    assert (outer.rerouted, inner.rerouted, inner.left) == ({"matmul": 1}, {}, {"matmul": 1})
+    assert torch._C._dispatch_dump("aten::layer_norm") == before
+
+
+def test_gradients_stay_with_pytorch_under_one_warning():
+    model, x = nn.Sequential(nn.Linear(70, 90), nn.LayerNorm(90), nn.Linear(90, 70)), r(300, 70)
+    expected = torch.autograd.grad(model(x).square().sum(), model.parameters())
+    with ts.patch(torch, window=WINDOW) as handle, pytest.warns(UserWarning, match="gradients") as caught:
+        seen = torch.autograd.grad(model(x).square().sum(), model.parameters())
+    assert (len(caught), handle.rerouted) == (1, {})
+    torch.testing.assert_close(seen, expected, rtol=0, atol=0)
+    with ts.patch(torch, always=True) as handle:
+        model(x)
+    assert not handle.rerouted
+
+
+def with_make_fx(function, x):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    return make_fx(function)(x)
+
+
+TRACERS = {
+    "jit": lambda function, x: torch.jit.trace(function, x, check_trace=False),
+    "make_fx": with_make_fx,
+    "compile": lambda function, x: ((compiled := torch.compile(function, backend="eager"))(x), compiled)[1],
+    "vmap": lambda function, x: (torch.vmap(function)(x[None]), function)[1],
+}
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize("tracer", TRACERS)
+def test_a_trace_records_pytorchs_own_ops(tracer):
+    def function(x):
+        return F.layer_norm(x @ x.T, (200,))
+
+    with ts.patch(torch, window=WINDOW) as handle, pytest.warns(UserWarning, match="traced") as caught:
+        traced = TRACERS[tracer](function, r(200, 70))
+    assert (sum("truespan" in str(each.message) for each in caught), handle.rerouted) == (1, {})
+    other = r(200, 70)
+    torch.testing.assert_close(traced(other), function(other))
+
+
+def test_autocast_is_kept(shared_device):
+    model = nn.Sequential(nn.Linear(70, 90), nn.LayerNorm(90), nn.Softmax(1)).to(shared_device)
+    x = r(300, 70).to(shared_device)
+    with torch.no_grad(), torch.autocast(x.device.type, torch.bfloat16):
+        expected = [model[:end](x) for end in (1, 2, 3)]
+        with ts.patch(torch, always=True) as handle:
+            seen = [model[:end](x) for end in (1, 2, 3)]
+    assert handle.rerouted == {"linear": 3, "layer_norm": 2, "softmax": 1}
+    torch.testing.assert_close(seen, expected, rtol=0.03, atol=0.03)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: r(300, 70) @ r(71, 90),
+        lambda: torch.mm(r(3, 300, 70), r(70, 90)),
+        lambda: r(300, 70) @ r(70, 90).double(),
+        lambda: F.pad(r(9, 900, 3), (3, 3), "reflect"),
+        lambda: F.max_pool2d(r(9, 9, 30, 30), 3, padding=2),
+        lambda: F.layer_norm(r(300, 90), (70,)),
+        attend((2, 4, 90, 16), (2, 2, 90, 16), (2, 2, 90, 16)),
+    ],
+)
+def test_what_pytorch_refuses_it_still_refuses(call):
+    with pytest.raises(RuntimeError) as expected:
+        call()
+    with ts.patch(torch, always=True), pytest.raises(RuntimeError) as seen:
+        call()
+    assert str(seen.value) == str(expected.value)
+
+
+def test_a_form_that_truespan_lacks_is_left_with_a_warning():
+    x = r(9, 9, 31, 31)
+    expected = F.max_pool2d(x, 2, ceil_mode=True)
+    with ts.patch(torch, window=WINDOW) as handle, pytest.warns(UserWarning, match="lacks this form"):
+        assert torch.equal(F.max_pool2d(x, 2, ceil_mode=True), expected)
+    assert handle.left == {"max_pool": 1}
+
+
+def test_bad_arguments():
+    with pytest.raises(ts.DTypeError, match=r"give torch or mlx\.core"):
+        ts.patch(pytest)
+    with pytest.raises(ts.ShapeError, match="unknown mode"):
+        ts.patch(torch, mode="fast")
+    with pytest.raises(ts.ShapeError, match="window"):
+        ts.patch(torch, window=0)
+
+
+def giant(*shape):
+    return torch.from_dlpack(ts.random.normal(shape, seed=1, dtype="bf16", device="cuda"))
+
+
+def efficient_attention():
+    q, mask = giant(1, 1, 73728, 64), giant(73728, 73728)
+    with nn.attention.sdpa_kernel(nn.attention.SDPBackend.EFFICIENT_ATTENTION):
+        return (
+            ts.attention,
+            [q, q * 0.1, q],
+            {"mask": mask},
+            F.scaled_dot_product_attention(q, q * 0.1, q, mask),
+        )
+
+
+def norm(op, function):
+    x = giant(2**22 + 9, 1024)
+    return op, [x], {"eps": 1e-5}, function(x, (1024,), eps=1e-5)
+
+
+def padded(rank, theirs, ours):
+    x = giant(2**19 + 1, 1, *[round(4096 ** (1 / rank))] * rank)
+    return ts.pad, [x, [(0, 0)] * 2 + [(1, 1)] * rank, ours], {}, F.pad(x, (1, 1) * rank, theirs)
+
+
+def pooled():
+    x = giant(2**19 + 1, 1, 64, 64)
+    return ts.avg_pool, [x, 2], {"stride": 1, "padding": 1}, F.avg_pool2d(x, 2, 1, 1)
+
+
+KNOWN_FAULTS = {
+    "layer_norm": lambda: norm(ts.layer_norm, F.layer_norm),
+    "rms_norm": lambda: norm(ts.rms_norm, F.rms_norm),
+    "attention": efficient_attention,
+    **{f"reflect_{rank}d": lambda rank=rank: padded(rank, "reflect", "reflect") for rank in (1, 2, 3)},
+    "replicate_2d": lambda: padded(2, "replicate", "edge"),
+    "avg_pool2d": pooled,
+}
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("fault", KNOWN_FAULTS)
+def test_pytorchs_faults_on_cuda_come_out_right(fault, mode):
+    need("cuda")
+    torch.cuda.empty_cache()
+    if torch.cuda.mem_get_info()[0] < 30e9:
+        pytest.skip("it needs 30 GB of the GPU's memory")
+    with ts.patch(torch, mode=mode) as handle:
+        op, args, options, result = KNOWN_FAULTS[fault]()
+    assert sum(handle.rerouted.values()) == 1
+    ts.verify(op, *args, result=result, **options)

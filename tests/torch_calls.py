@@ -1,0 +1,74 @@
+"""Each form of call that a patch of PyTorch reaches, with the op that it counts as."""
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.nn.functional import linear as linear_bound_early
+
+
+def r(*shape):
+    return torch.randn(shape)
+
+
+def last(x):
+    return x.contiguous(memory_format=torch.channels_last if x.ndim == 4 else torch.channels_last_3d)
+
+
+def attend(*shapes, **options):
+    return lambda: F.scaled_dot_product_attention(*(r(*shape) for shape in shapes), **options)
+
+
+HEADS = (2, 4, 90, 16)
+IMAGE = (3, 8, 30, 34)
+
+CALLS = {
+    "operator": ("matmul", lambda: r(300, 70) @ r(70, 90)),
+    "vector": ("matmul", lambda: r(300, 70) @ r(70)),
+    "dot": ("matmul", lambda: r(9000) @ r(9000)),
+    "thin view": ("matmul", lambda: r(30, 9000)[:, 5:9] @ r(4, 3)),
+    "transposed": ("matmul", lambda: torch.mm(r(70, 300).t(), r(70, 90))),
+    "batched": ("matmul", lambda: torch.matmul(r(5, 3, 40, 30), r(3, 30, 50))),
+    "einsum": ("matmul", lambda: torch.einsum("bik,bjk->bij", r(9, 40, 30), r(9, 50, 30))),
+    "out": ("matmul", lambda: torch.mm(r(300, 70), r(70, 90), out=torch.empty(0))),
+    "baddbmm": ("matmul", lambda: torch.baddbmm(r(40, 1), r(9, 40, 30), r(9, 30, 50), beta=2, alpha=0.5)),
+    "addmm": ("matmul", lambda: torch.addmm(torch.full((1, 1), torch.nan), r(300, 70), r(70, 90), beta=0)),
+    "Linear": ("linear", lambda: nn.Linear(70, 90)(r(3, 100, 70))),
+    "Linear without bias": (
+        "linear",
+        lambda: torch.inference_mode(False)(nn.Linear)(70, 90, bias=False)(r(3, 100, 70)),
+    ),
+    "name bound early": ("linear", lambda: linear_bound_early(r(300, 70), r(90, 70), r(90))),
+    "Conv1d": ("conv", lambda: nn.Conv1d(8, 6, 5, 2, 9, 2)(r(2, 8, 900))),
+    "Conv2d": ("conv", lambda: nn.Conv2d(8, 6, 3, (1, 2), (1, 2))(r(*IMAGE))),
+    "Conv2d last": ("conv", lambda: nn.Conv2d(8, 6, 3, groups=2, padding="same")(last(r(*IMAGE)))),
+    "Conv2d unbatched": ("conv", lambda: nn.Conv2d(8, 8, 3, groups=8)(r(*IMAGE[1:]))),
+    "patch embed": ("conv", lambda: nn.Conv3d(3, 16, (2, 4, 4), (2, 4, 4))(r(120, 3, 2, 4, 4))),
+    "ConvTranspose2d": ("conv_transpose", lambda: nn.ConvTranspose2d(4, 6, 3, 2, 1, 1)(r(30, 4, 5, 6))),
+    "pad": ("pad", lambda: F.pad(r(*IMAGE), (1, -2, 0, 3), value=2.5)),
+    "reflect": ("pad", lambda: nn.ReflectionPad2d((1, 2, 3, 0))(r(*IMAGE))),
+    "replicate": ("pad", lambda: F.pad(r(9, 3, 4, 9, 9), (1, 1, 1, 1, 2, 0), "replicate")),
+    "circular": ("pad", lambda: F.pad(r(90, 200), (3, 4), "circular")),
+    "cat": ("concat", lambda: torch.cat([r(*IMAGE), r(0), r(34, 2, 30, 3).transpose(0, 3)], 1)),
+    "attention": ("attention", attend(HEADS, HEADS, HEADS)),
+    "causal": ("attention", attend(HEADS, (2, 2, 70, 16), (2, 2, 70, 8), is_causal=True, enable_gqa=True)),
+    "three axes": ("attention", attend(*[HEADS[1:]] * 3, scale=0.1)),
+    "five axes": ("attention", attend(*[(2, *HEADS)] * 3)),
+    "masked": ("attention", lambda: attend(HEADS, HEADS, HEADS, attn_mask=r(2, 1, 90, 90) > 0)()),
+    "biased": ("attention", lambda: attend(HEADS, HEADS, HEADS, attn_mask=r(90, 90))()),
+    "Softmax": ("softmax", lambda: nn.Softmax(1)(r(*IMAGE))),
+    "softmax method": ("softmax", lambda: r(300, 90).softmax(-1)),
+    "LayerNorm": ("layer_norm", lambda: F.layer_norm(r(300, 90), (90,), r(90), r(90), 1e-3)),
+    "LayerNorm of two axes": (
+        "layer_norm",
+        lambda: nn.LayerNorm(IMAGE[2:], elementwise_affine=False)(r(*IMAGE)),
+    ),
+    "RMSNorm": ("rms_norm", lambda: nn.RMSNorm(90)(r(300, 90) * 1e-3)),
+    "GroupNorm": ("group_norm", lambda: F.group_norm(r(*IMAGE), 4, r(8), r(8))),
+    "nearest": ("upsample", lambda: nn.Upsample(scale_factor=(2, 1))(last(r(*IMAGE)))),
+    "bilinear": ("upsample", lambda: F.interpolate(r(*IMAGE), (45, 34), mode="bilinear")),
+    "trilinear": ("upsample", lambda: F.interpolate(r(9, 8, 3, 4, 5), scale_factor=1.5, mode="trilinear")),
+    "MaxPool1d": ("max_pool", lambda: nn.MaxPool1d(3, 2, 1)(r(90, 200))),
+    "MaxPool2d": ("max_pool", lambda: nn.MaxPool2d(2)(last(r(*IMAGE)))),
+    "AvgPool1d": ("avg_pool", lambda: nn.AvgPool1d(3, 2, 1)(r(9, 9, 200))),
+    "AvgPool3d": ("avg_pool", lambda: F.avg_pool3d(r(9, 8, 4, 6, 8), 2)),
+}
