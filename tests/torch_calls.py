@@ -14,6 +14,11 @@ def last(x):
     return x.contiguous(memory_format=torch.channels_last if x.ndim == 4 else torch.channels_last_3d)
 
 
+@torch.inference_mode(False)
+def unbiased_layer():
+    return nn.Linear(70, 90, bias=False)
+
+
 def attend(*shapes, **options):
     return lambda: F.scaled_dot_product_attention(*(r(*shape) for shape in shapes), **options)
 
@@ -35,7 +40,7 @@ CALLS = {
     "Linear": ("linear", lambda: nn.Linear(70, 90)(r(3, 100, 70))),
     "Linear without bias": (
         "linear",
-        lambda: torch.inference_mode(False)(nn.Linear)(70, 90, bias=False)(r(3, 100, 70)),
+        lambda: unbiased_layer()(r(3, 100, 70)),
     ),
     "name bound early": ("linear", lambda: linear_bound_early(r(300, 70), r(90, 70), r(90))),
     "Conv1d": ("conv", lambda: nn.Conv1d(8, 6, 5, 2, 9, 2)(r(2, 8, 900))),

@@ -39,6 +39,7 @@ __all__ = [
     "command_line",
     "concat",
     "conv",
+    "conv_bound",
     "conv_transpose",
     "copy",
     "cumsum",
@@ -194,6 +195,9 @@ def measure(op: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[
 def parts(
     op: object, args: tuple[Any, ...], kwargs: dict[str, Any], window: int
 ) -> list[tuple[list[tuple[int, int]], list[list[tuple[int, int]]]]]: ...
+def conv_bound(
+    x: tuple[int, ...], w: tuple[int, ...], stride: int, padding: int, channels_last: bool
+) -> float: ...
 def placeholder(shape: Sequence[int], strides: Sequence[int], dtype: object) -> Tensor: ...
 def writable(array: Any) -> Tensor: ...
 def window_limit() -> int: ...

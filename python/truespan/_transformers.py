@@ -36,7 +36,7 @@ def _attention(
         mask = mask.float()
     # Under autocast, RoPE leaves q and k wider than v.
     q, k, v = (x.to(value.dtype).transpose(1, 2) for x in (query, key, value))
-    settings = {
+    settings: dict[str, Any] = {
         "scale": options.get("scaling"),
         "softcap": options.get("softcap"),
         "mask": mask,

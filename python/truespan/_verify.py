@@ -33,6 +33,7 @@ def verify(
         raise ShapeError(f"verify: the result holds {len(results)} arrays; give one, or a pair")
     if tf32 is None:
         name = getattr(op, "__name__", "")
-        tf32 = name in _PRODUCTS and adapter_for(type(results[0])).cuts_to_tf32(name, results[0])
+        kind: type = type(results[0])
+        tf32 = name in _PRODUCTS and adapter_for(kind).cuts_to_tf32(name, results[0])
     _native.verify(op, args, kwargs, results, bool(tf32))
     return result

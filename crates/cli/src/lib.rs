@@ -5,6 +5,7 @@
 mod devices;
 mod explain;
 mod output;
+mod probe;
 mod selftest;
 mod trials;
 mod units;
@@ -16,7 +17,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
-use crate::output::{JsonFile, complain};
+use crate::output::{WholeFile, complain};
 
 const FINE: u8 = 0;
 const FAULT_FOUND: u8 = 1;
@@ -38,6 +39,8 @@ struct Arguments {
 enum Command {
     /// Run the founding workloads, check them against the oracle, and time them
     Selftest(selftest::Arguments),
+    /// Find the faults of size in a framework, and write the bug reports
+    Probe(probe::Arguments),
     /// List the devices, and say why a back end is absent
     Devices,
     /// Show how an op would run, without allocating or running anything
@@ -74,14 +77,15 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
 }
 
 fn execute(Arguments { command, json }: Arguments) -> Result<u8, Failure> {
-    let json = json.map(JsonFile::prepare).transpose()?;
+    let json = json.map(WholeFile::prepare).transpose()?;
     let Conclusion { status, document } = match command {
         Command::Selftest(arguments) => selftest::run(&arguments)?,
+        Command::Probe(arguments) => probe::run(&arguments)?,
         Command::Devices => devices::run()?,
         Command::Explain(arguments) => explain::run(&arguments)?,
     };
     if let Some(json) = json {
-        json.save(document)?;
+        json.save_json(document)?;
     }
     Ok(status)
 }

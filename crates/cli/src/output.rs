@@ -1,4 +1,4 @@
-//! Where results go: the terminal, and JSON files.
+//! Where results go: the terminal, and files.
 
 use std::fmt::Display;
 use std::fs;
@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::Failure;
 
 /// The version of every JSON document's form.
-const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 1;
 
 /// Prints a line. A reader that has gone, as `head` does, is no reason to stop.
 pub fn say(line: impl Display) -> Result<(), Failure> {
@@ -26,13 +26,13 @@ pub fn complain(cause: impl Display) {
 }
 
 /// A file that is replaced whole or not at all.
-pub struct JsonFile {
+pub struct WholeFile {
     target: PathBuf,
     /// None for a pipe or a device, which must be written where it is.
     draft: Option<PathBuf>,
 }
 
-impl JsonFile {
+impl WholeFile {
     /// Fails now, and not after minutes of work, if the file cannot be written.
     pub fn prepare(path: PathBuf) -> Result<Self, Failure> {
         match fs::metadata(&path) {
@@ -40,7 +40,7 @@ impl JsonFile {
             Ok(found) if !found.is_file() => Ok(Self { target: path, draft: None }),
             _ => {
                 let target = path.canonicalize().unwrap_or(path);
-                let draft = target.with_file_name(format!(".truespan-{}.json", std::process::id()));
+                let draft = target.with_file_name(format!(".truespan-{}.draft", std::process::id()));
                 let trial = fs::write(&draft, "").and_then(|()| fs::remove_file(&draft));
                 trial.map_err(|cause| unwritable(&target, cause))?;
                 Ok(Self { target, draft: Some(draft) })
@@ -48,9 +48,12 @@ impl JsonFile {
         }
     }
 
-    pub fn save(self, mut document: Value) -> Result<(), Failure> {
+    pub fn save_json(self, mut document: Value) -> Result<(), Failure> {
         document["format"] = FORMAT.into();
-        let text = format!("{document:#}\n");
+        self.save(&format!("{document:#}\n"))
+    }
+
+    pub fn save(self, text: &str) -> Result<(), Failure> {
         let saved = match &self.draft {
             None => fs::write(&self.target, text),
             Some(draft) => {

@@ -22,6 +22,8 @@ pub struct Attention {
     pub softcap: Option<f64>,
     /// Whether the axes are batch, sequence, heads and head dim, rather than heads before sequence.
     pub sequence_first: bool,
+    /// Whether scores are summed quickly, and allowed more error for it.
+    pub is_rough: bool,
 }
 
 /// What one output element gathers from the keys.
@@ -88,7 +90,10 @@ impl Attention {
             };
             let mut product = Sum::default();
             key_row(k, key, &depth, &mut reals);
-            product.add_products(&query, &reals);
+            match self.is_rough {
+                true => product = Sum::of_products_roughly(&query, &reals),
+                false => product.add_products(&query, &reals),
+            }
             let scaled = product.value() * scale;
             let capped = self.softcap.map_or(scaled, |cap| cap * (scaled / cap).tanh());
             let adjusting = if mask.is_some() || self.softcap.is_some() {

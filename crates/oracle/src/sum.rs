@@ -53,6 +53,22 @@ impl Sum {
         Expected::within(self.value(), self.slack(format), format).swinging(self.swing())
     }
 
+    /// The products of two runs, summed quickly. Its slack takes the partial sums to range as far as they could.
+    pub fn of_products_roughly(left: &[f64], right: &[f64]) -> Self {
+        let (mut totals, mut magnitudes) = ([0.0; 8], [0.0; 8]);
+        let ((lefts, left_rest), (rights, right_rest)) = (left.as_chunks::<8>(), right.as_chunks::<8>());
+        let mut add = |left: &[f64], right: &[f64]| {
+            for (lane, (a, b)) in left.iter().zip(right).enumerate() {
+                totals[lane] += a * b;
+                magnitudes[lane] += (a * b).abs();
+            }
+        };
+        lefts.iter().zip(rights).for_each(|(left, right)| add(left, right));
+        add(left_rest, right_rest);
+        let (total, magnitude) = (totals.iter().sum(), magnitudes.iter().sum());
+        Self { total, magnitude, highest: magnitude, terms: left.len() as f64, ..Self::default() }
+    }
+
     /// Adds the products of two runs of terms.
     pub fn add_products(&mut self, left: &[f64], right: &[f64]) {
         // A copy stays in registers.

@@ -61,3 +61,29 @@ pub fn writable(array: &Object<'_>) -> PyResult<PyTensor> {
         Ok(PyTensor::new(array.tensor, array.adapter.as_ref()))
     })
 }
+
+/// Bytes that a conv's padded input, unfolded input and result do not pass, at 4 to an element. Each axis
+/// is counted with the least `stride`, and with the most `padding` on both sides. A patch asks this of every
+/// conv, which in Python would double its detour.
+#[pyfunction]
+pub fn conv_bound(
+    x: Args<'_, '_>,
+    w: Args<'_, '_>,
+    stride: u64,
+    padding: u64,
+    channels_last: bool,
+) -> PyResult<f64> {
+    let length = |shape: Args<'_, '_>, axis| {
+        shape.get_borrowed_item(axis)?.extract::<u64>().map(|length| length as f64)
+    };
+    let (channel, space) = if channels_last { (x.len().saturating_sub(1), 1) } else { (1, 2) };
+    let (mut padded, mut positions, mut taps) = (length(x, 0)?, length(x, 0)?, 1.0);
+    for axis in (space..).take(x.len().saturating_sub(2)) {
+        let length_with_padding = length(x, axis)? + 2.0 * padding as f64;
+        padded *= length_with_padding;
+        positions *= (length_with_padding / stride as f64).ceil();
+        taps *= length(w, axis)?;
+    }
+    let channels = length(x, channel)?;
+    Ok(4.0 * (padded * (channels + 15.0)).max(positions * (channels * taps).max(length(w, 0)?)))
+}

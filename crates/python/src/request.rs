@@ -9,8 +9,9 @@ use crate::failure::{ensure, guarded};
 use crate::{Object, arguments};
 
 /// The module's functions that make no plan.
-const NOT_OPS: [&str; 12] = [
+const NOT_OPS: [&str; 13] = [
     "command_line",
+    "conv_bound",
     "explain",
     "measure",
     "parts",

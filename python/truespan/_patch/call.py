@@ -46,18 +46,7 @@ class Rule(NamedTuple):
     """How one of a framework's functions is served. Both functions take its arguments."""
 
     name: str
-    bound: Callable[..., int]
+    bound: Callable[..., float]
     """Bytes that no array of the call passes, hidden ones included. It runs on every call, so it is quick."""
     translate: Callable[..., Call | None]
     """Gives None for a form that truespan lacks."""
-
-
-def conv_bound(
-    batch: int, space: Sequence[int], channels: int, filters: int, taps: int, stride: int, padding: int
-) -> int:
-    """Of a conv's padded input, unfolded input and result. `stride` is the least, and `padding` the most."""
-    padded = positions = batch
-    for length in space:
-        padded *= length + padding
-        positions *= (length + padding) // stride + 1
-    return HIDDEN_SIZE * max(padded * (channels + 15), positions * max(channels * taps, filters))

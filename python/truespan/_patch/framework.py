@@ -68,9 +68,12 @@ class Framework(split.Runner):
             if was_patched and not self._handles:
                 self.uninstall()
 
-    def hooked(self, rule: Rule, original: Callable[..., Any]) -> Callable[..., Any]:
+    def hooked(
+        self, rule: Rule, original: Callable[..., Any], shortcut: Callable[..., Any] | None = None
+    ) -> Callable[..., Any]:
+        """What stands in for `original`. A `shortcut` does the same as that, sooner."""
         name, bound, _ = rule
-        thread = self._thread
+        thread, leave = self._thread, shortcut or original
 
         def hook(*args: Any, **kwargs: Any) -> Any:
             handle = self.handle
@@ -85,15 +88,15 @@ class Framework(split.Runner):
             if most > window or (handle._always and most >= 0):
                 return self._route(handle, rule, partial(original, *args, **kwargs), window, most)
             handle.left[name] += 1
-            return original(*args, **kwargs)
+            return leave(*args, **kwargs)
 
         return hook
 
-    def _route(self, handle: Patch, rule: Rule, own: partial[Any], window: int, most: int) -> Any:
+    def _route(self, handle: Patch, rule: Rule, own: partial[Any], window: int, most: float) -> Any:
         self._thread.is_serving = True
         try:
             call, shape, widest, objection = self._examine(rule, own)
-            widest = (0 if most == UNKNOWN else most) if widest is None else widest
+            widest = (0 if most == UNKNOWN else int(most)) if widest is None else widest
             name, is_wanted = call.name if call else rule.name, widest > window or handle._always
             if call and is_wanted and not objection and not handle._verifies:
                 result = self._serve(call, shape, handle, window)
@@ -131,7 +134,7 @@ class Framework(split.Runner):
         if (handle._mode or ("split" if on_metal else "kernels")) == "kernels":
             result = self._run_ours_in_any_window(call, shape, None)
         elif (result := _native.unlimited(partial(split.run, self, call, shape, window))) is None:
-            # One row alone passes the window. Splitting trusts none of our shaders, so on Metal the CPU has it.
+            # One row passes the window. Splitting trusts none of our shaders, so on Metal the CPU has it.
             result = self._run_ours_in_any_window(call, shape, "cpu" if on_metal else None)
         result = result if call.shape in (None, shape) else result.reshape(call.shape)
         return call.finish(result) if call.finish else result

@@ -11,23 +11,40 @@ use super::{Point, Sample};
 /// of up to this many elements and multiply-adds.
 const RUN: (u64, u64) = (16, 1 << 16);
 
-/// The first wrong element found, and the names of the boundaries beside it, the likeliest cause first.
+/// Where the damage starts.
+pub struct Located {
+    pub first: Sample,
+    /// The names of the boundaries beside it, the likeliest cause first.
+    pub boundaries: Vec<String>,
+    /// The array of the likeliest, or else the result.
+    pub array: String,
+    /// The offset in that array of the boundary, and of the last element that each sample reads.
+    pub boundary_offset: Option<u64>,
+    pub offsets: Vec<u64>,
+}
+
 pub(super) fn locate(
     judge: &Judge<'_>,
     shape: &[u64],
     frames: &[Frame],
     samples: &[Sample],
-) -> Result<Option<(Sample, Vec<String>)>> {
+) -> Result<Option<Located>> {
     if !samples.iter().any(Sample::is_wrong) {
         return Ok(None);
     }
-    let suspects = suspects(frames, samples);
+    let mut suspects = suspects(frames, samples);
     let order =
         suspects.first().map_or_else(|| (0..shape.len()).collect(), |first| first.frame.order(shape.len()));
     Ok(bisect(judge, shape, &order, samples)?.map(|first| {
-        let beside = suspects.iter().filter(|suspect| suspect.is_beside(&first.at));
-        let names = beside.map(Boundary::to_string).collect();
-        (first, names)
+        suspects.retain(|suspect| suspect.is_beside(&first.at));
+        let frame = suspects.first().map_or(&frames[0], |likeliest| likeliest.frame);
+        Located {
+            first,
+            boundaries: suspects.iter().map(Boundary::to_string).collect(),
+            array: frame.name.clone(),
+            boundary_offset: suspects.first().map(|likeliest| likeliest.offset),
+            offsets: samples.iter().map(|sample| *frame.reach(&sample.at).end()).collect(),
+        }
     }))
 }
 

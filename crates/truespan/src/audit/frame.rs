@@ -22,7 +22,7 @@ struct Dim {
 
 /// An operand, the result or a hidden array. Offsets count elements from its lowest.
 pub(super) struct Frame {
-    name: String,
+    pub name: String,
     pub size: u64,
     /// The widest stride first.
     dims: Vec<Dim>,

@@ -28,7 +28,7 @@ pub struct Given<'a> {
     pub(super) stopped: AtomicBool,
 }
 
-pub(crate) fn format_of(dtype: DType) -> Format {
+pub fn format_of(dtype: DType) -> Format {
     Format::named(&dtype.to_string()).unwrap_or(Format::Unsigned(8 * dtype.size() as u32))
 }
 

@@ -20,8 +20,9 @@ use truespan_oracle::Expected;
 
 pub use anatomy::Anatomy;
 pub(crate) use anatomy::{Link, Links};
-pub use given::Given;
-pub(crate) use given::{format_of, held};
+pub use damage::Located;
+pub(crate) use given::held;
+pub use given::{Given, format_of};
 pub use judge::{Point, Sample};
 pub use parts::{Part, window_of};
 pub(crate) use points::spread;

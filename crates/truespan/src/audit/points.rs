@@ -11,8 +11,9 @@ use super::{Anatomy, Point};
 const FREE_COST: u64 = 1 << 20;
 const MOST_FREE_ELEMENTS: u64 = 1 << 12;
 const MOST_RANDOM: u64 = 256;
-/// Beyond the free ones, there is a random element for this many of the result's.
-const ELEMENTS_PER_RANDOM: u64 = 2000;
+/// Beyond the free ones, there is a random element for this many of the result's, or of its rows where
+/// an element costs as much as a row.
+const ELEMENTS_PER_RANDOM: u64 = 40_000;
 /// More items than twice this are sampled evenly.
 const SPREAD_ITEMS: u64 = 1024;
 
@@ -43,7 +44,8 @@ pub(super) fn choose(
     if count <= free {
         return (0..count).map(|position| coordinates(shape, position)).collect();
     }
-    let randoms = (count / ELEMENTS_PER_RANDOM).max(free).clamp(2, MOST_RANDOM);
+    let randoms =
+        (count / (anatomy.cost / anatomy.terms).max(1) / ELEMENTS_PER_RANDOM).max(free).clamp(4, MOST_RANDOM);
     let mut points: BTreeSet<Point> = (0..randoms).map(|number| random(shape, number)).collect();
     points.extend([0, count - 1].map(|position| coordinates(shape, position)));
 

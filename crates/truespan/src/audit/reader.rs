@@ -90,8 +90,8 @@ impl Reader {
                 &fetched
             }
         };
-        let step =
-            |at: usize| part.strides().get(at).map_or(0, |stride| stride * part.dtype().size().cast_signed());
+        let (strides, size) = (part.strides(), self.format.size() as i64);
+        let step = |at: usize| strides.get(at).map_or(0, |stride| stride * size);
         let offset: i64 =
             (0..corner.len()).map(|at| (wanted(at).start - corner[at]).cast_signed() * step(at)).sum();
         Some(read(part.address()?.wrapping_add_signed(offset), step(axis)))
@@ -108,7 +108,17 @@ impl Reader {
         self.locate(through, axis, range, |first, step| {
             let address = |at: u64| first.wrapping_add_signed(at.cast_signed() * step) as *const [u8; SIZE];
             // SAFETY: `locate` has found the stretch inside a live host tensor, whose elements are this size.
-            into.extend((0..count).map(|at| convert(unsafe { address(at).read() })));
+            unsafe {
+                if step == SIZE as i64 && count > 0 {
+                    into.extend(
+                        std::slice::from_raw_parts(address(0), count as usize)
+                            .iter()
+                            .map(|&bytes| convert(bytes)),
+                    );
+                } else {
+                    into.extend((0..count).map(|at| convert(address(at).read())));
+                }
+            }
         });
         into.resize_with(count as usize, || convert([0; SIZE]));
     }

@@ -7,7 +7,7 @@ use truespan_oracle::{Source, Value};
 use super::frame::frames;
 use super::judge::Judge;
 use super::reader::Reader;
-use super::{Given, Point, Sample, damage, points};
+use super::{Given, Located, Point, Sample, damage, points};
 use crate::execute::Access;
 use crate::{Call, Op, Tensor};
 
@@ -29,8 +29,7 @@ pub struct Verify<'a, O> {
 /// What was recomputed of one result.
 pub struct Report {
     pub samples: Vec<Sample>,
-    /// Where the damage starts, and the boundaries that lie there.
-    pub damage: Option<(Sample, Vec<String>)>,
+    pub damage: Option<Located>,
 }
 
 impl<'a, O: Op> Call<'a, O> {
@@ -153,7 +152,8 @@ impl Report {
     fn conclude(self, name: &str) -> Result<u64> {
         let (count, wrong) =
             (self.samples.len(), self.samples.iter().filter(|sample| sample.is_wrong()).count());
-        let Some((Sample { index, expected, seen, .. }, boundaries)) = self.damage else {
+        let Some(Located { first: Sample { index, expected, seen, .. }, boundaries, .. }) = self.damage
+        else {
             return Ok(count as u64);
         };
         let place = match &boundaries[..] {

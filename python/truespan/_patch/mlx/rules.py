@@ -12,7 +12,7 @@ import mlx.core as mx
 import mlx.nn as nn
 
 from truespan import _native as ts
-from truespan._patch.call import HIDDEN_SIZE, UNKNOWN, Call, Rule, conv_bound
+from truespan._patch.call import HIDDEN_SIZE, UNKNOWN, Call, Rule
 from truespan._patch.mlx.spans import size
 
 _LAST = {"layout": "channels_last"}
@@ -81,12 +81,10 @@ def _added_product(added: Any, a: Any, b: Any, alpha: float = 1, beta: float = 1
 
 def _conv_bound(
     input: Any, weight: Any, stride: Any = 1, padding: Any = 0, *others: Any, **options: Any
-) -> int:
-    (batch, *space, channels), (filters, *taps, _) = input.shape, weight.shape
+) -> float:
     least = stride if isinstance(stride, int) else min(stride)
-    most = 2 * padding if isinstance(padding, int) else max(map(sum, _pairs(padding, len(space))))
-    hidden = conv_bound(batch, space, channels, filters, math.prod(taps), least, most)
-    return max(hidden, size(input), size(weight))
+    most = padding if isinstance(padding, int) else max(map(max, _pairs(padding, 1)))
+    return max(ts.conv_bound(input.shape, weight.shape, least, most, True), size(input), size(weight))
 
 
 def _conv(
@@ -133,13 +131,13 @@ def _conv_transpose_bound(
     dilation: Any = 1,
     *others: Any,
     **options: Any,
-) -> int:
-    (batch, *space, channels), (filters, *taps, _) = input.shape, weight.shape
-    step, spread = max(_each(stride, 1)), max(_each(dilation, 1)) * max(taps)
-    hidden = conv_bound(
-        batch, [length * step for length in space], channels, filters, math.prod(taps), 1, spread
+) -> float:
+    (batch, *space, channels), step = input.shape, max(_each(stride, 1))
+    spread, reach = (
+        (batch, *(length * step for length in space), channels),
+        max(_each(dilation, 1)) * max(weight.shape[1:-1]),
     )
-    return max(hidden, size(input), size(weight))
+    return max(ts.conv_bound(spread, weight.shape, 1, reach, True), size(input), size(weight))
 
 
 def _conv_transpose(

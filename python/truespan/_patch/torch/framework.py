@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -18,6 +19,7 @@ from truespan._patch.split import Ranges, slices
 from truespan._patch.torch import own, rules
 
 _NEEDS_GRADIENTS = "it needs gradients"
+_has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 # The dispatcher suspends these tracers before it reaches a kernel, so only the stack shows them.
 _TRACERS = (
@@ -42,6 +44,19 @@ def _back_ends() -> list[str]:
     return [key for key, is_built in present.items() if is_built]
 
 
+def _convolve(original: Callable[..., Any], keys: Any, *args: Any) -> Any:
+    """What `convolution` does, without the microseconds that boxing its lists takes."""
+    settings = torch._C
+    try:
+        tf32 = settings._get_cudnn_allow_tf32()
+    except RuntimeError:
+        return original(keys, *args)
+    is_deterministic = settings._get_cudnn_deterministic() or settings._get_deterministic_algorithms()
+    return torch._convolution(
+        *args, settings._get_cudnn_benchmark(), is_deterministic, settings._get_cudnn_enabled(), tf32
+    )
+
+
 class Torch(Framework):
     _library: Any = None
 
@@ -50,17 +65,21 @@ class Torch(Framework):
             raise DeviceError(f"patch: PyTorch {torch.__version__} cannot be patched; install 2.9 or later")
         # Autograd would take a composite op apart before its back end saw it.
         keys = {False: _back_ends(), True: [*_back_ends(), *(f"Autograd{key}" for key in _back_ends())]}
-        is_composite = torch._C._dispatch_has_kernel_for_dispatch_key
-        originals = [
-            (op, key, torch.library.get_kernel(f"aten::{op}", key).call_boxed)
+        hooks = [
+            (op, key, self._hook_for(op, key))
             for op in rules.RULES
-            for key in keys[is_composite(f"aten::{op}", "CompositeImplicitAutograd")]
+            for key in keys[_has_kernel(f"aten::{op}", "CompositeImplicitAutograd")]
         ]
         self._library = torch.library.Library("aten", "IMPL")
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-            for op, key, original in originals:
-                self._library.impl(op, self.hooked(rules.RULES[op], original), key, with_keyset=True)
+            for op, key, hook in hooks:
+                self._library.impl(op, hook, key, with_keyset=True)
+
+    def _hook_for(self, op: str, key: str) -> Callable[..., Any]:
+        original = torch.library.get_kernel(f"aten::{op}", key).call_boxed
+        is_plain_conv = op == "convolution" and not _has_kernel("aten::convolution", key)
+        return self.hooked(rules.RULES[op], original, partial(_convolve, original) if is_plain_conv else None)
 
     def uninstall(self) -> None:
         self._library._destroy()

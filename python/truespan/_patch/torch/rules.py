@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from truespan import _native as ts
-from truespan._patch.call import HIDDEN_SIZE, UNKNOWN, Call, Rule, conv_bound
+from truespan._patch.call import HIDDEN_SIZE, UNKNOWN, Call, Rule
 
 PAD_MODES = {"constant": "constant", "replicate": "edge", "reflect": "reflect", "circular": "wrap"}
 
@@ -118,12 +118,11 @@ def _conv_bound(
     dilation: Any,
     transposed: bool,
     *others: Any,
-) -> int:
+) -> float:
     if transposed:
         return UNKNOWN
-    (batch, channels, *space), (filters, _, *taps) = x.shape, w.shape
-    hidden = conv_bound(batch, space, channels, filters, math.prod(taps), min(stride), 2 * max(padding))
-    return max(hidden * (2 if x.dtype is torch.float64 else 1), _size(x), _size(w))
+    hidden = ts.conv_bound(x.shape, w.shape, min(stride), max(padding), False)
+    return max(hidden * 2 if x.itemsize == 8 else hidden, _size(x), _size(w))
 
 
 def _conv(
@@ -151,10 +150,11 @@ def _conv(
 
 
 def _pad_bound(_: Any, x: Any, pad: Sequence[int], *others: Any) -> int:
-    shape = list(x.shape)
-    for at, width in enumerate(pad):
-        shape[-1 - at // 2] += width
-    return max(_size(x), math.prod(shape) * x.element_size())
+    shape = x.shape
+    padded: int = x.nbytes
+    for at in range(len(pad) // 2):
+        padded += padded // shape[~at] * (pad[2 * at] + pad[2 * at + 1])
+    return max(_size(x), padded)
 
 
 def _pad(
@@ -259,7 +259,9 @@ def _group_norm(
 
 
 def _upsample_bound(_: Any, x: Any, size: Sequence[int], *others: Any) -> int:
-    return max(_size(x), int(x.shape[0] * x.shape[1] * math.prod(size) * x.element_size()))
+    shape = x.shape
+    result: int = shape[0] * shape[1] * math.prod(size) * x.itemsize
+    return max(_size(x), result)
 
 
 def _upsample(mode: str, x: Any, size: Sequence[int], scales: Sequence[float | None]) -> Call | None:

@@ -80,6 +80,7 @@ impl Attention {
             trailing: Some(scores.trailing.map_or(least, edge).max(least)),
             softcap: scores.softcap,
             sequence_first: false,
+            is_rough: true,
         };
 
         let one = |position: u64| position..position + 1;

@@ -131,6 +131,7 @@ impl Op for Attention {
             trailing: self.window.map(|[left, _]| own - left as i64),
             softcap: self.softcap,
             sequence_first: self.layout == Bshd,
+            is_rough: false,
         };
         let row = |at: &[u64]| {
             attention.masked_row(
