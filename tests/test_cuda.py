@@ -1,6 +1,7 @@
 """Streams and pools. A slow kernel holds a stream back, so that work out of order would show."""
 
 import gc
+import signal
 import time
 
 import numpy as np
@@ -49,6 +50,26 @@ def test_work_follows_torchs_stream_without_waiting(view):
 def test_check_waits_for_the_stream():
     with torch.cuda.stream(torch.cuda.Stream()), pytest.raises(ts.BadTensor):
         ts.check(written_late(), max=0)
+
+
+@pytest.mark.parametrize(
+    "wait",
+    [ts.check, lambda x: ts.asarray(x).numpy(), lambda x: ts.synchronize("cuda")],
+    ids=["check", "numpy", "synchronize"],
+)
+def test_a_signal_stops_a_wait_for_the_device(wait):
+    x = written_late()
+    for _ in range(15):
+        hold_back()
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.2)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            wait(x)
+        assert not torch.cuda.current_stream().query()
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+    assert_same(ts.matmul(x, x).cpu(), A @ A)
 
 
 def test_our_own_memory_meets_a_side_stream():

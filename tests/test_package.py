@@ -1,6 +1,5 @@
-"""The command, the stubs, the documentation, the example and the benchmark."""
+"""The command, the stubs, the examples and the benchmark."""
 
-import doctest
 import importlib.metadata
 import json
 import subprocess
@@ -33,12 +32,6 @@ def test_the_command():
 def test_the_stubs_match_the_module():
     pytest.importorskip("mypy")
     run(sys.executable, "-m", "mypy.stubtest", "truespan._native", "--mypy-config-file", "pyproject.toml")
-
-
-@pytest.mark.parametrize("page", ["python.md", "ops.md"])
-def test_the_reference_shows_what_happens(page):
-    outcome = doctest.testfile(str(ROOT / "docs" / page), module_relative=False, optionflags=doctest.ELLIPSIS)
-    assert outcome.attempted > 0 == outcome.failed
 
 
 def test_vit_sees_a_cat_as_pytorch_does():

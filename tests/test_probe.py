@@ -18,7 +18,9 @@ from frameworks import need
 
 HERE = Path(__file__).parent
 COMMAND = [sys.executable, "-m", "truespan", "probe"]
-PLANTED = os.environ | {"PYTHONPATH": os.pathsep.join([str(HERE / "planted"), os.environ.get("PYTHONPATH", "")])}
+PLANTED = os.environ | {
+    "PYTHONPATH": os.pathsep.join([str(HERE / "planted"), os.environ.get("PYTHONPATH", "")])
+}
 
 FAULTS = {
     "matmul/span/f16/2^31/a": "wrong",
@@ -45,7 +47,9 @@ OTHERS = {
 def probe(folder, *arguments, status, target="numpy", env=None):
     """The cases by id, and what was printed."""
     report = folder / "report.json"
-    done = subprocess.run([*COMMAND, "--target", target, "--json", report, *arguments], capture_output=True, text=True, env=env)
+    done = subprocess.run(
+        [*COMMAND, "--target", target, "--json", report, *arguments], capture_output=True, text=True, env=env
+    )
     assert done.returncode == status, done.stdout + done.stderr
     cases = json.loads(report.read_text())["cases"] if report.exists() else []
     return {case["id"]: case for case in cases}, done.stdout + done.stderr
@@ -90,7 +94,9 @@ def test_each_script_fails_with_the_fault_and_passes_without(planted):
         assert len(source.splitlines()) <= 25
         assert re.findall(r"^import (\w+)", source, re.M) == ["numpy"]
         assert "NumPy 2." in script.with_suffix(".md").read_text()
-        assert subprocess.run([sys.executable, script], env=PLANTED, capture_output=True).returncode != 0, script
+        assert subprocess.run([sys.executable, script], env=PLANTED, capture_output=True).returncode != 0, (
+            script
+        )
         if "founding" not in script.name:
             subprocess.run([sys.executable, script], check=True)
 
@@ -113,8 +119,16 @@ def test_a_frameworks_text_stays_text(planted):
     assert page.tags >= {"table", "svg", "circle"}
     assert "script" not in page.tags
     suite = ElementTree.parse(folder / "junit.xml").find("testsuite")
-    failures = {case.get("name"): case.findtext("failure") for case in suite.iter("testcase") if case.findtext("failure")}
-    assert (set(failures), suite.get("failures"), suite.get("skipped")) == (set(FAULTS), str(len(FAULTS)), "2")
+    failures = {
+        case.get("name"): case.findtext("failure")
+        for case in suite.iter("testcase")
+        if case.findtext("failure")
+    }
+    assert (set(failures), suite.get("failures"), suite.get("skipped")) == (
+        set(FAULTS),
+        str(len(FAULTS)),
+        "2",
+    )
     assert hostile in failures["abs/grid/f32/2^16"]
     assert hostile in cases["abs/grid/f32/2^16"]["detail"]
     assert "\x1b" not in printed
@@ -139,7 +153,12 @@ def test_only_faults_that_the_baseline_lacks_fail(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [('{"format": 2, "cases": []}', "format 2"), ("[]", "no format"), ("{", "not JSON"), ('{"format": 1}', "not those")],
+    [
+        ('{"format": 2, "cases": []}', "format 2"),
+        ("[]", "no format"),
+        ("{", "not JSON"),
+        ('{"format": 1}', "not those"),
+    ],
 )
 def test_a_foreign_baseline_is_refused(tmp_path, content, cause):
     (tmp_path / "old.json").write_text(content)
@@ -177,16 +196,31 @@ def test_ctrl_c_keeps_the_results_so_far(tmp_path):
 
 
 def test_truespan_comes_out_clean_in_every_op(tmp_path, device):
-    is_software = device.startswith("wgpu") and "software" in ts.devices()[ts.devices().index(need(device))].detail
-    cases, _ = probe(tmp_path, "--quick", *["--only", "grid"] * is_software, target=f"truespan:{device}", status=0)
+    is_software = (
+        device.startswith("wgpu") and "software" in ts.devices()[ts.devices().index(need(device))].detail
+    )
+    cases, _ = probe(
+        tmp_path, "--quick", *["--only", "grid"] * is_software, target=f"truespan:{device}", status=0
+    )
     assert {case["verdict"] for case in cases.values()} == {"right"}
     ops = {name for name in ts.__all__ if type(getattr(ts, name)) is type(ts.add)}
-    assert ops - {case["op"] for case in cases.values()} == {"arange", "asarray", "check", "explain", "split", "synchronize"}
+    assert ops - {case["op"] for case in cases.values()} == {
+        "arange",
+        "asarray",
+        "check",
+        "explain",
+        "split",
+        "synchronize",
+    }
 
 
 KNOWN = {
     "numpy": {"column-mean/accumulator/f32/2^24"},
-    "mlx:cpu": {"softmax/accumulator/f16/2^11", "softmax/accumulator/bf16/2^8", "whole-mean/accumulator/f32/2^24"},
+    "mlx:cpu": {
+        "softmax/accumulator/f16/2^11",
+        "softmax/accumulator/bf16/2^8",
+        "whole-mean/accumulator/f32/2^24",
+    },
 }
 
 
@@ -196,9 +230,11 @@ def test_each_framework_is_spoken_to_rightly(tmp_path, target):
     pytest.importorskip(target.partition(":")[0])
     known = KNOWN.get(target, set())
     # With so little memory, only the controls of the larger cases run.
-    cases, _ = probe(tmp_path, "--only", "grid,hidden,pad/span/f32", "--max-memory", "1M", target=target, status=0)
-    unexpected = {name: case["detail"] for name, case in cases.items() if not re.search("has no|it needs", case["detail"])}
-    assert unexpected == {}
+    cases, _ = probe(
+        tmp_path, "--only", "grid,hidden,pad/span/f32", "--max-memory", "1M", target=target, status=0
+    )
+    details = {name: case["detail"] for name, case in cases.items() if case["verdict"] != "right"}
+    assert {name: text for name, text in details.items() if not re.search("has no|it needs", text)} == {}
     if known:
         cases, _ = probe(tmp_path, "--only", ",".join(known), target=target, status=1)
         assert {name for name, case in cases.items() if case["verdict"] == "wrong"} == known

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -41,6 +42,28 @@ def test_other_threads_run_during_a_call_and_a_signal_stops_it(call):
         timer.join()
         signal.signal(signal.SIGUSR1, previous)
     assert_same(ts.copy(random(3)), random(3))
+
+
+def test_ctrl_c_is_answered_within_a_second(device):
+    sent = []
+
+    def press():
+        sent.append(time.monotonic())
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    # On a GPU it is host arrays, streamed through, that keep a call waiting.
+    q, keys = random(1, 1, 8192, 64), np.zeros((1, 1, 2**25, 64), "f4")
+    ts.attention(q[:, :, :64], keys[:, :, :64], keys[:, :, :64], device=device)
+    previous, timer = signal.signal(signal.SIGINT, signal.default_int_handler), threading.Timer(1, press)
+    try:
+        timer.start()
+        with pytest.raises(KeyboardInterrupt):
+            ts.attention(q, keys, keys, device=device)
+        assert time.monotonic() - sent[0] < 1
+    finally:
+        timer.cancel()
+        signal.signal(signal.SIGINT, previous)
+    assert_same(ts.copy(q, device=device), q)
 
 
 def test_a_handler_that_raises_nothing_lets_the_call_go_on():

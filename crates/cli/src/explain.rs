@@ -1,12 +1,12 @@
 //! `truespan explain`.
 
 use std::ops::RangeInclusive;
-use std::str::FromStr;
 
-use clap::{Args, Subcommand, ValueEnum};
+use clap::{Args, Subcommand};
 use serde_json::json;
-use truespan::{AttentionLayout, Call, Causal, ConvLayout, DType, Device, Limits, Op, PadMode, Tensor};
+use truespan::{Call, DType, Device, Limits, Op, Tensor};
 
+use crate::options::{self, Numbers};
 use crate::output::say;
 use crate::units::parse_bytes;
 use crate::{Conclusion, FINE, Failure};
@@ -24,12 +24,8 @@ enum Operation {
     Attention {
         #[command(flatten)]
         site: Site,
-        /// bhsd or bshd
-        #[arg(long, default_value = "bhsd")]
-        layout: AttentionLayout,
-        /// Hide later keys from each query
-        #[arg(long, num_args = 0..=1, default_missing_value = "square")]
-        causal: Option<Alignment>,
+        #[command(flatten)]
+        options: options::Attention,
     },
     /// Shapes: a, b. Without b, a times one column
     Matmul(Site),
@@ -39,26 +35,15 @@ enum Operation {
     Conv {
         #[command(flatten)]
         site: Site,
-        /// One step for all axes, or one for each
-        #[arg(long, default_value = "1")]
-        stride: Numbers,
-        /// Zeros at both ends of all axes, or of each
-        #[arg(long, default_value = "0")]
-        padding: Numbers,
-        /// channels_first or channels_last
-        #[arg(long, default_value = "channels_first")]
-        layout: ConvLayout,
+        #[command(flatten)]
+        options: options::Conv,
     },
     /// Shape: x
     Pad {
         #[command(flatten)]
         site: Site,
-        /// One width for every end, or before,after for all axes or for each in turn
-        #[arg(long, default_value = "1")]
-        widths: Numbers,
-        /// constant, edge, reflect, symmetric or wrap
-        #[arg(long, default_value = "constant")]
-        mode: PadMode,
+        #[command(flatten)]
+        options: options::Pad,
     },
     /// Shape: x
     Copy {
@@ -70,14 +55,6 @@ enum Operation {
     },
     /// Shape: x
     Check(Site),
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-#[value(rename_all = "snake_case")]
-enum Alignment {
-    Square,
-    TopLeft,
-    BottomRight,
 }
 
 /// The inputs of a call, and where it would run.
@@ -107,18 +84,6 @@ struct Site {
     /// Limit the groups in one launch
     #[arg(long, value_name = "GROUPS")]
     grid: Option<u64>,
-}
-
-#[derive(Clone)]
-struct Numbers(Vec<u64>);
-
-impl FromStr for Numbers {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let numbers = text.split(',').map(|number| number.trim().parse()).collect::<Result<_, _>>();
-        numbers.map(Self).map_err(|_| "give whole numbers below 2^64 with commas between them, as in 2,3")
-    }
 }
 
 impl Site {
@@ -169,16 +134,9 @@ impl Site {
 pub fn run(arguments: &Arguments) -> Result<Conclusion, Failure> {
     const WEIGHTED: &str = "each of x, w and perhaps a bias";
     match &arguments.op {
-        Operation::Attention { site, layout, causal } => {
+        Operation::Attention { site, options } => {
             let inputs = site.inputs(1..=3, "q, and perhaps for each of k and v")?;
-            let [q, k, v] = [0, 1, 2].map(|at: usize| &inputs[at.min(inputs.len() - 1)]);
-            let causal = match causal {
-                None => Causal::No,
-                Some(Alignment::Square) => Causal::Square,
-                Some(Alignment::TopLeft) => Causal::TopLeft,
-                Some(Alignment::BottomRight) => Causal::BottomRight,
-            };
-            site.explain(truespan::attention(q, k, v).layout(*layout).causal(causal))
+            site.explain(options.call([0, 1, 2].map(|at: usize| &inputs[at.min(inputs.len() - 1)])))
         }
         Operation::Matmul(site) => {
             let inputs = site.inputs(1..=2, "each of a and b")?;
@@ -189,20 +147,8 @@ pub fn run(arguments: &Arguments) -> Result<Conclusion, Failure> {
             let inputs = site.inputs(2..=3, WEIGHTED)?;
             site.explain(truespan::linear(&inputs[0], &inputs[1], inputs.get(2)))
         }
-        Operation::Conv { site, stride, padding, layout } => {
-            let inputs = site.inputs(2..=3, WEIGHTED)?;
-            let padding: Vec<_> = padding.0.iter().map(|&both| (both, both)).collect();
-            let call = truespan::conv(&inputs[0], &inputs[1], inputs.get(2));
-            site.explain(call.stride(&stride.0).padding(&padding).layout(*layout))
-        }
-        Operation::Pad { site, widths, mode } => {
-            let widths = match widths.0.as_chunks() {
-                ([], &[every]) => vec![(every, every)],
-                (pairs, []) => pairs.iter().map(|&[before, after]| (before, after)).collect(),
-                _ => return Err("--widths takes one number, or pairs of them: before,after".into()),
-            };
-            site.explain(truespan::pad(&site.inputs(1..=1, "x")?[0], &widths).mode(*mode))
-        }
+        Operation::Conv { site, options } => site.explain(options.call(&site.inputs(2..=3, WEIGHTED)?)),
+        Operation::Pad { site, options } => site.explain(options.call(&site.inputs(1..=1, "x")?[0])?),
         Operation::Copy { site, to } => {
             site.explain(truespan::copy(&site.inputs(1..=1, "x")?[0]).dtype(to.unwrap_or(site.dtype)))
         }

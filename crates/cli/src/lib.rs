@@ -1,12 +1,18 @@
 //! The `truespan` command, as a library so that the Python wheel can offer it too.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
+mod check;
 mod devices;
 mod explain;
+mod files;
+mod options;
 mod output;
 mod probe;
+mod run;
 mod selftest;
+mod signals;
+mod text;
 mod trials;
 mod units;
 mod workloads;
@@ -41,6 +47,10 @@ enum Command {
     Selftest(selftest::Arguments),
     /// Find the faults of size in a framework, and write the bug reports
     Probe(probe::Arguments),
+    /// Look for NaN, infinity and values out of range in .npy and .safetensors files
+    Check(check::Arguments),
+    /// Run an op on files, which may be larger than memory
+    Run(run::Arguments),
     /// List the devices, and say why a back end is absent
     Devices,
     /// Show how an op would run, without allocating or running anything
@@ -81,6 +91,8 @@ fn execute(Arguments { command, json }: Arguments) -> Result<u8, Failure> {
     let Conclusion { status, document } = match command {
         Command::Selftest(arguments) => selftest::run(&arguments)?,
         Command::Probe(arguments) => probe::run(&arguments)?,
+        Command::Check(arguments) => check::run(&arguments)?,
+        Command::Run(arguments) => run::run(&arguments)?,
         Command::Devices => devices::run()?,
         Command::Explain(arguments) => explain::run(&arguments)?,
     };
@@ -88,4 +100,12 @@ fn execute(Arguments { command, json }: Arguments) -> Result<u8, Failure> {
         json.save_json(document)?;
     }
     Ok(status)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_two_arguments_clash() {
+        <super::Arguments as clap::CommandFactory>::command().debug_assert();
+    }
 }

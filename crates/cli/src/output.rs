@@ -1,7 +1,7 @@
 //! Where results go: the terminal, and files.
 
 use std::fmt::Display;
-use std::fs;
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
@@ -54,16 +54,41 @@ impl WholeFile {
     }
 
     pub fn save(self, text: &str) -> Result<(), Failure> {
-        let saved = match &self.draft {
-            None => fs::write(&self.target, text),
-            Some(draft) => {
-                fs::write(draft, text).and_then(|()| fs::rename(draft, &self.target)).inspect_err(|_| {
-                    // The first failure is the one to report.
-                    let _ = fs::remove_file(draft);
-                })
-            }
+        self.fill(|mut file| Ok(file.write_all(text.as_bytes())?))
+    }
+
+    /// Lets `write` fill an empty file, which takes the target's place only if all goes well.
+    pub fn fill(self, write: impl FnOnce(&File) -> Result<(), Failure>) -> Result<(), Failure> {
+        let filled = match &self.draft {
+            None => File::create(&self.target).map_err(Failure::from).and_then(|file| write(&file)),
+            Some(draft) => self.replace_by(draft, write).inspect_err(|_| {
+                // The first failure is the one to report.
+                let _ = fs::remove_file(draft);
+            }),
         };
-        saved.map_err(|cause| unwritable(&self.target, cause))
+        filled.map_err(|cause| {
+            cause.downcast().map_or_else(|other| other, |cause| unwritable(&self.target, *cause))
+        })
+    }
+
+    fn replace_by(
+        &self,
+        draft: &Path,
+        write: impl FnOnce(&File) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        let file = File::options().read(true).write(true).create(true).truncate(true).open(draft)?;
+        if let Ok(old) = fs::metadata(&self.target) {
+            file.set_permissions(old.permissions())?;
+        }
+        write(&file)?;
+        // A full disk may show only now.
+        file.sync_all()?;
+        Ok(fs::rename(draft, &self.target)?)
+    }
+
+    /// Where files of its size may be put for a while.
+    pub fn folder(&self) -> &Path {
+        self.target.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
     }
 }
 

@@ -11,7 +11,13 @@ SMALL = 2**23
 
 # `level` in the probe's `input.rs` is the same.
 LEVEL = "(i % 251 * (i % 241 + 50) + i // 7 * 3 + seed) % 127"
-VALUES = {"signed": "(n - 63) / 64", "positive": "(n + 1) / 64", "whole": "n", "flags": "n % 3 == 1"}
+VALUES = {
+    "signed": "(n - 63) / 64",
+    "positive": "(n + 1) / 64",
+    "steep": "(n - 126) * 8.0",
+    "whole": "n",
+    "flags": "n % 3 == 1",
+}
 
 UNARY = ["abs", "negative", "exp", "log", "sqrt", "tanh"]
 BINARY = ["add", "subtract", "multiply", "divide", "maximum", "minimum", "not_equal"]

@@ -47,8 +47,8 @@ class Jax(Dialect):
     }
 
     def prepare(self, memory: int | None) -> None:
-        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-        # Its pool can be limited only before it starts, and only by a share of the whole GPU.
+        # Its pool takes its share at once: grown in steps, it is soon too scattered for a large array.
+        # It can be limited only before it starts, and only by a share of the whole GPU.
         if memory and self.device == "gpu" and shutil.which("nvidia-smi"):
             query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
             total = int(subprocess.check_output(query).split()[0]) * 2**20

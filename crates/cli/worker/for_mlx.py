@@ -18,7 +18,10 @@ class Mlx(Dialect):
     imports = "import mlx.core as xp, mlx.nn as nn\nxp.set_default_device(xp.{device})"
     parent = "xp.zeros((rows, stride), dtype)"
     # An assignment would copy the whole parent, so rows are written through its buffer.
-    write_row = "memoryview(whole).cast('B')[row * stride * dense.itemsize:][:width * dense.itemsize] = bytes(dense[row])"
+    write_row = (
+        "memoryview(whole).cast('B')[row * stride * dense.itemsize:][:width * dense.itemsize]"
+        " = bytes(dense[row])"
+    )
     dirty = "xp.eval(xp.full({shape}, -1, dtype={dtype}))"
     ops: ClassVar = {
         **COMMON,

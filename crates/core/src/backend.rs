@@ -23,7 +23,7 @@ pub struct DeviceInfo {
 /// since. Dropping it abandons the download.
 pub type Arrival<'t> = Box<dyn FnOnce() -> Result<()> + 't>;
 
-/// One device.
+/// One device. Whatever waits for it keeps polling the context, and then leaves the work queued.
 pub trait Backend: Send + Sync {
     fn info(&self) -> DeviceInfo;
 
@@ -41,31 +41,31 @@ pub trait Backend: Send + Sync {
     /// which dims have unit stride. It may not depend on the batch, M, alignment or `limits`.
     fn select<'a>(&'a self, problem: &'a Problem, limits: &Limits) -> Result<Box<dyn Kernel + 'a>>;
 
-    /// Copies host bytes into a block, in order with the work on `stream`. `source` may be reused
+    /// Copies host bytes into a block, in order with the work on the stream. `source` may be reused
     /// once this returns. A back end that queues the bytes must bound how many it holds.
-    fn upload(&self, source: &[u8], block: &Block, offset: u64, stream: Stream) -> Result<()>;
+    fn upload(&self, source: &[u8], block: &Block, offset: u64, context: Context<'_>) -> Result<()>;
 
-    /// Copies bytes of a block to the host, after the work queued on `stream`, and waits for them.
-    fn download(&self, block: &Block, offset: u64, target: &mut [u8], stream: Stream) -> Result<()>;
+    /// Copies bytes of a block to the host, after the work queued on the stream, and waits for them.
+    fn download(&self, block: &Block, offset: u64, target: &mut [u8], context: Context<'_>) -> Result<()>;
 
-    /// Starts a [`download`](Self::download) of the bytes that the work now queued on `stream`
+    /// Starts a [`download`](Self::download) of the bytes that the work now queued on the stream
     /// leaves in the block. Work queued afterwards may overwrite them, and need not be waited for.
     fn start_download<'t>(
         &'t self,
         block: &Block,
         offset: u64,
         target: &'t mut [u8],
-        stream: Stream,
+        context: Context<'t>,
     ) -> Result<Arrival<'t>> {
-        self.download(block, offset, target, stream)?;
+        self.download(block, offset, target, context)?;
         Ok(Box::new(|| Ok(())))
     }
 
     /// Makes work queued on `later` from now on wait for the work now queued on `earlier`.
     fn order(&self, earlier: Stream, later: Stream) -> Result<()>;
 
-    /// Waits for the work queued on `stream`.
-    fn synchronize(&self, stream: Stream) -> Result<()>;
+    /// Waits for the work queued on the stream.
+    fn synchronize(&self, context: Context<'_>) -> Result<()>;
 }
 
 /// Code that can run any piece of one problem.

@@ -5,7 +5,9 @@ use std::{ptr, thread};
 
 use rayon::ThreadPool;
 use truespan_core::problem::{Family, Problem};
-use truespan_core::{Allocator, Backend, Block, DeviceInfo, Kernel, Limits, Result, Stream, ensure, error};
+use truespan_core::{
+    Allocator, Backend, Block, Context, DeviceInfo, Kernel, Limits, Result, Stream, ensure, error,
+};
 
 use crate::per_process::PerProcess;
 use crate::{Isa, memory};
@@ -119,14 +121,14 @@ impl Backend for Cpu {
         Ok(memory::guard_output(kernel?, &problem.operands[0]))
     }
 
-    fn upload(&self, source: &[u8], block: &Block, offset: u64, _: Stream) -> Result<()> {
+    fn upload(&self, source: &[u8], block: &Block, offset: u64, _: Context<'_>) -> Result<()> {
         let target = inside(block, offset, source.len())?;
         // SAFETY: the range lies inside a live block.
         unsafe { ptr::copy(source.as_ptr(), target, source.len()) };
         Ok(())
     }
 
-    fn download(&self, block: &Block, offset: u64, target: &mut [u8], _: Stream) -> Result<()> {
+    fn download(&self, block: &Block, offset: u64, target: &mut [u8], _: Context<'_>) -> Result<()> {
         let source = inside(block, offset, target.len())?;
         // SAFETY: the range lies inside a live block.
         unsafe { ptr::copy(source, target.as_mut_ptr(), target.len()) };
@@ -137,7 +139,7 @@ impl Backend for Cpu {
         Ok(())
     }
 
-    fn synchronize(&self, _: Stream) -> Result<()> {
+    fn synchronize(&self, _: Context<'_>) -> Result<()> {
         Ok(())
     }
 }

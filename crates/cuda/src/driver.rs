@@ -15,6 +15,11 @@ pub(crate) fn checked(status: CUresult, doing: &str) -> Result<()> {
     if status == CUresult::CUDA_SUCCESS {
         return Ok(());
     }
+    ensure!(
+        status != CUresult::CUDA_ERROR_NOT_INITIALIZED,
+        Device,
+        "CUDA failed while {doing}: it is not initialised, as in a forked child; start that process with spawn"
+    );
     let mut text = ptr::null();
     // SAFETY: the driver stores a pointer to a static C string, or leaves it null.
     let text = unsafe {

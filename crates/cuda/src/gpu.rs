@@ -57,6 +57,29 @@ impl Gpu {
             queue: Queue::new(nvrtc, capability),
         })
     }
+
+    /// The call's stream, once it is idle if the call can be stopped: no wait of the driver's can be.
+    fn drained(&self, context: Context<'_>) -> Result<Stream> {
+        let is_busy = || {
+            let _entered = self.context.enter()?;
+            // SAFETY: a context is current, and the caller vouches for the stream.
+            match unsafe { sys::cuStreamQuery(raw_stream(context.stream)) } {
+                sys::CUresult::CUDA_ERROR_NOT_READY => Ok(true),
+                status => checked(status, "waiting for the device").map(|()| false),
+            }
+        };
+        while context.interrupt.is_some() && is_busy()? {
+            context.poll()?;
+            std::thread::yield_now();
+        }
+        Ok(context.stream)
+    }
+
+    fn wait(&self, stream: Stream) -> Result<()> {
+        let _entered = self.context.enter()?;
+        // SAFETY: a context is current, and the caller vouches for the stream.
+        checked(unsafe { sys::cuStreamSynchronize(raw_stream(stream)) }, "waiting for the device")
+    }
 }
 
 impl Backend for Gpu {
@@ -94,22 +117,24 @@ impl Backend for Gpu {
         Ok(Box::new(Bound { gpu: self, recipe: families::select(problem, self.card) }))
     }
 
-    fn upload(&self, source: &[u8], block: &Block, offset: u64, stream: Stream) -> Result<()> {
+    fn upload(&self, source: &[u8], block: &Block, offset: u64, context: Context<'_>) -> Result<()> {
+        let stream = self.drained(context)?;
         let (_entered, address) = (self.context.enter()?, address_in(block, offset, source.len())?);
         // SAFETY: both ranges are valid, and the wait below ends the driver's use of `source`.
         let status = unsafe {
             sys::cuMemcpyHtoDAsync_v2(address, source.as_ptr().cast(), source.len(), raw_stream(stream))
         };
-        checked(status, "copying to the device").and(self.synchronize(stream))
+        checked(status, "copying to the device").and(self.wait(stream))
     }
 
-    fn download(&self, block: &Block, offset: u64, target: &mut [u8], stream: Stream) -> Result<()> {
+    fn download(&self, block: &Block, offset: u64, target: &mut [u8], context: Context<'_>) -> Result<()> {
+        let stream = self.drained(context)?;
         let (_entered, address) = (self.context.enter()?, address_in(block, offset, target.len())?);
         // SAFETY: both ranges are valid, and the wait below ends the driver's use of `target`.
         let status = unsafe {
             sys::cuMemcpyDtoHAsync_v2(target.as_mut_ptr().cast(), address, target.len(), raw_stream(stream))
         };
-        checked(status, "copying from the device").and(self.synchronize(stream))
+        checked(status, "copying from the device").and(self.wait(stream))
     }
 
     fn order(&self, earlier: Stream, later: Stream) -> Result<()> {
@@ -129,10 +154,8 @@ impl Backend for Gpu {
         }
     }
 
-    fn synchronize(&self, stream: Stream) -> Result<()> {
-        let _entered = self.context.enter()?;
-        // SAFETY: a context is current, and the caller vouches for the stream.
-        checked(unsafe { sys::cuStreamSynchronize(raw_stream(stream)) }, "waiting for the device")
+    fn synchronize(&self, context: Context<'_>) -> Result<()> {
+        self.wait(self.drained(context)?)
     }
 }
 

@@ -43,7 +43,9 @@ impl Expected {
         }
         let chain = (terms as f64 / LONGEST_CHAIN).max(1.0).sqrt();
         let rounding = roundoff.max(self.format.roundoff()) * (self.swing + self.format.least_normal());
-        Self { slack: LEEWAY * (self.slack * chain + rounding), ..self }
+        // Along a chain of like terms the roundings are alike too, so they add up and do not cancel.
+        let drift = (terms as f64).min(LONGEST_CHAIN) / 2.0 * self.format.accumulator().roundoff();
+        Self { slack: LEEWAY * (self.slack * chain + rounding) + drift * self.value.real().abs(), ..self }
     }
 
     /// Likewise, but a zero may have either sign.

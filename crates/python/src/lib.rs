@@ -70,7 +70,8 @@ mod _native {
         let py = device.py();
         crate::failure::guarded(py, "synchronize", || {
             let device = crate::arguments::device(device)?;
-            Ok(py.detach(|| device.synchronize())?)
+            let reentry = crate::reentry::Reentry::default();
+            reentry.conclude(py.detach(|| device.synchronize_unless(&|| reentry.interrupted())))
         })
     }
 

@@ -2,12 +2,12 @@
 
 use std::fmt;
 use std::str::FromStr;
-use std::sync::{OnceLock, PoisonError, RwLock};
+use std::sync::OnceLock;
 
-use truespan_core::{Backend, Error, Result, Stream, error};
+use truespan_core::{Backend, Context, Error, Result, Stream, error};
 use truespan_cpu::Cpu;
-use truespan_cuda::{Cores, Gpu};
-use truespan_wgpu::HostMemory;
+
+use crate::gpus;
 
 /// A family of devices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -43,19 +43,18 @@ impl Device {
 
     /// An NVIDIA GPU, or the reason why it cannot be used.
     pub fn cuda(ordinal: usize) -> Result<Self> {
-        static OPEN: Opened<Gpu> = Opened::new("cuda");
-        Ok(Self::new(DeviceKind::Cuda, ordinal, OPEN.get(ordinal, || Gpu::open(ordinal, Cores::Hopper))?))
+        Ok(Self::new(DeviceKind::Cuda, ordinal, gpus::cuda(ordinal)?))
     }
 
     /// A Metal or Vulkan adapter, or the reason why it cannot be used. They are numbered best first.
     pub fn wgpu(ordinal: usize) -> Result<Self> {
-        Ok(Self::new(DeviceKind::Wgpu, ordinal, wgpu_adapter(ordinal)?))
+        Ok(Self::new(DeviceKind::Wgpu, ordinal, gpus::wgpu(ordinal)?.0))
     }
 
     /// The first CUDA GPU, else the first wgpu adapter that is not software, else the host.
     pub fn best() -> Result<Self> {
         match Self::cuda(0) {
-            Err(_) if wgpu_adapter(0).is_ok_and(|adapter| !adapter.is_software()) => Self::wgpu(0),
+            Err(_) if gpus::wgpu(0).is_ok_and(|(_, is_software)| !is_software) => Self::wgpu(0),
             cuda => cuda.or_else(|_| Self::cpu()),
         }
     }
@@ -97,7 +96,12 @@ impl Device {
 
     /// Waits for the work on the device's default stream.
     pub fn synchronize(self) -> Result<()> {
-        self.backend.synchronize(Stream::default())
+        self.backend.synchronize(Context::default())
+    }
+
+    /// The same, but it fails as soon as `stopped` says so, and leaves the work queued.
+    pub fn synchronize_unless(self, stopped: &(dyn Fn() -> bool + Sync)) -> Result<()> {
+        self.backend.synchronize(Context { interrupt: Some(stopped), ..Context::default() })
     }
 
     /// Makes work queued on `later` from now on wait for the work now queued on `earlier`.
@@ -107,46 +111,6 @@ impl Device {
     pub unsafe fn order_streams(self, earlier: Stream, later: Stream) -> Result<()> {
         self.backend.order(earlier, later)
     }
-}
-
-/// The devices of one back end that have been opened. They stay open for good.
-struct Opened<B: 'static> {
-    family: &'static str,
-    devices: RwLock<Vec<(usize, &'static B)>>,
-}
-
-impl<B> Opened<B> {
-    const fn new(family: &'static str) -> Self {
-        Self { family, devices: RwLock::new(Vec::new()) }
-    }
-
-    fn get(&self, ordinal: usize, open: impl FnOnce() -> Result<B>) -> Result<&'static B> {
-        let find = |devices: &[(usize, &'static B)]| {
-            devices.iter().find(|device| device.0 == ordinal).map(|device| device.1)
-        };
-        if let Some(device) = find(&self.devices.read().unwrap_or_else(PoisonError::into_inner)) {
-            return Ok(device);
-        }
-        let mut devices = self.devices.write().unwrap_or_else(PoisonError::into_inner);
-        if let Some(device) = find(&devices) {
-            return Ok(device);
-        }
-        let device =
-            open().map_err(|cause| error!(Device, "{}:{ordinal} is absent: {cause}", self.family))?;
-        let device = &*Box::leak(Box::new(device));
-        devices.push((ordinal, device));
-        Ok(device)
-    }
-}
-
-pub(crate) fn wgpu_adapter(ordinal: usize) -> Result<&'static truespan_wgpu::Gpu> {
-    static OPEN: Opened<truespan_wgpu::Gpu> = Opened::new("wgpu");
-    OPEN.get(ordinal, || truespan_wgpu::Gpu::open(ordinal, host_memory()?))
-}
-
-pub(crate) fn host_memory() -> Result<HostMemory> {
-    let free_bytes = || Device::cpu().map_or(0, Device::free_memory);
-    Ok(HostMemory { total_bytes: Device::cpu()?.total_memory(), free_bytes })
 }
 
 impl PartialEq for Device {

@@ -2,7 +2,7 @@
 
 use truespan_core::problem::reduce::{self, Bounds, Tally};
 use truespan_core::problem::{View, map};
-use truespan_core::{DType, Error, Findings, Result, Scalar, Stream, ensure};
+use truespan_core::{Context, DType, Error, Findings, Result, Scalar, ensure};
 use truespan_oracle::Expected;
 
 use crate::audit::{Anatomy, Audited, Given};
@@ -33,7 +33,7 @@ pub(crate) fn check_held(x: &Tensor, min: i64, max: i64, setting: &Setting<'_>) 
     let Output { layout, dtype, .. } = op.output(&[x.view()])?;
     let tally = setting.allocate(layout, dtype, x.device())?;
     execute::run(&op, std::slice::from_ref(x), &tally, x.device(), setting)?;
-    op.conclude(&[x], tally, setting.context.stream).map(drop)
+    op.conclude(&[x], tally, setting.context).map(drop)
 }
 
 impl Call<'_, Check> {
@@ -82,9 +82,9 @@ impl Definition for Check {
         false
     }
 
-    fn conclude(&self, inputs: &[&Tensor], out: Tensor, stream: Stream) -> Result<Tensor> {
+    fn conclude(&self, inputs: &[&Tensor], out: Tensor, context: Context<'_>) -> Result<Tensor> {
         let mut words = [0u64; 4];
-        transfer::read_bytes(&out, as_bytes_mut(&mut words), stream)?;
+        transfer::read_bytes(&out, as_bytes_mut(&mut words), context)?;
         let (x, tally) = (inputs[0], Tally::from_words(words));
         if tally == Tally::default() {
             return Ok(x.clone());

@@ -14,6 +14,32 @@
 //! assert_eq!(y.to_vec::<f32>()?, [23., 56.]);
 //! # Ok::<(), truespan::Error>(())
 //! ```
+//!
+//! [`scope`] lends slices and `ndarray` views to ops without a copy, and [`Call::on`] names a [`Device`].
+//! Every failure is an [`Error`], whose message names the op, the shapes and the cause.
+//!
+//! ```
+//! use truespan::{Causal, DType, Device, ErrorKind};
+//!
+//! let device = Device::best()?;
+//! let q = truespan::random::normal(&[1, 4, 100, 64], 7).dtype(DType::BF16).on(device).run()?;
+//! let call = truespan::attention(&q, &q, &q).causal(Causal::Square);
+//! assert!(call.explain()?.scratch_bytes < 256 << 20);
+//! let y = call.run()?;
+//! call.verify(&y).run()?;
+//! assert_eq!(truespan::check(&y).max(0).run().unwrap_err().kind(), ErrorKind::BadTensor);
+//! # Ok::<(), truespan::Error>(())
+//! ```
+//!
+//! # Features
+//!
+//! | Feature | Default | Gives |
+//! |---|---|---|
+//! | `cuda` | Yes | NVIDIA GPUs. Nothing of NVIDIA's is needed to build. |
+//! | `wgpu` | Yes | Vulkan and Metal. Nothing has run on Apple hardware. |
+//! | `ndarray` | No | `Scope::view` and `Scope::view_mut` |
+//!
+//! With `default-features = false` no GPU crate is built, and naming a GPU is an error.
 
 #![warn(missing_docs)]
 
@@ -25,12 +51,14 @@ mod device;
 mod element;
 mod execute;
 mod explain;
+mod gpus;
 mod guards;
 mod inputs;
 mod journey;
 mod limits;
 mod memory;
 pub mod ops;
+mod scope;
 mod site;
 mod streaming;
 mod tensor;
@@ -68,13 +96,19 @@ pub use ops::pool::{avg_pool, max_pool};
 pub use ops::reduce::{all, any, argmax, argmin, cumsum, max, mean, min, sum};
 pub use ops::rope::rope;
 pub use ops::upsample::{UpsampleMode, upsample};
+pub use scope::{Scope, scope};
 pub use tensor::Tensor;
 pub use truespan_core::plan::Cuts;
 pub use truespan_core::problem::PadMode;
 pub use truespan_core::{
     DType, Damage, Error, ErrorKind, Findings, Index, OpaqueType, Result, Scalar, Stream,
 };
+#[cfg(feature = "cuda")]
 pub use truespan_cuda::add_library_root;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust.md")]
+struct Manual;
 
 /// Random numbers that depend only on a seed and each element's 64-bit index.
 pub mod random {

@@ -125,7 +125,7 @@ impl Site<'_> {
             Device,
             "a placeholder has no data to run on"
         );
-        let _access = Access::take(&self.inputs, [self.out, self.second]);
+        let _access = Access::take(&self.inputs, [self.out, self.second])?;
         let setting = &self.setting;
         if op.only_moves() {
             return Ok((transfer::asarray(self.inputs[0], self.out, device, setting)?, None));
@@ -144,7 +144,7 @@ impl Site<'_> {
         } else {
             Journey::new(self, op, &output, device)?.run()?
         };
-        Ok((op.conclude(&self.inputs, result, setting.context.stream)?, second))
+        Ok((op.conclude(&self.inputs, result, setting.context)?, second))
     }
 }
 

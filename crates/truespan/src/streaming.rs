@@ -137,7 +137,7 @@ impl Ferry<'_> {
         // SAFETY: the bytes lie in a mirror or in an input, which the call holds. A download may be
         // under way, but to another mirror or to the elements of another piece.
         let source = unsafe { slice::from_raw_parts(start, shipment.bytes as usize) };
-        self.device.backend.upload(source, slot, 0, self.context.stream)
+        self.device.backend.upload(source, slot, 0, self.context)
     }
 
     /// Brings boxes of the outputs home, and meanwhile lets `queue` give the device more work.
@@ -147,7 +147,7 @@ impl Ferry<'_> {
             // SAFETY: the bytes lie in an output's mirror or in the output, to which the call has sole
             // access. Nothing else touches them until they have arrived.
             let target = unsafe { slice::from_raw_parts_mut(start, shipment.bytes as usize) };
-            self.device.backend.start_download(slot, 0, target, self.context.stream)
+            self.device.backend.start_download(slot, 0, target, self.context)
         };
         let arrivals = shipments.iter().map(start_download).collect::<Result<Vec<_>>>()?;
         queue()?;

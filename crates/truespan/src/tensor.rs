@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::fmt;
-use std::sync::{Arc, RwLock};
+use std::sync::{Arc, PoisonError, RwLock};
 
 use truespan_core::overlap::Located;
 use truespan_core::problem::View;
@@ -28,7 +28,17 @@ pub(crate) struct Shared {
     /// Whether truespan allocated it. Such memory is ordered on the device's default stream.
     pub native: bool,
     /// Held while an op reads or writes the storage, so that threads cannot race on it.
-    pub access: RwLock<()>,
+    pub access: RwLock<Tenure>,
+}
+
+/// How much of a storage may be used.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Tenure {
+    Whole,
+    /// It was borrowed as a view with gaps, which belong to someone else.
+    ElementsOnly,
+    /// It was borrowed, and has been given back.
+    Ended,
 }
 
 impl Tensor {
@@ -41,7 +51,13 @@ impl Tensor {
         native: bool,
     ) -> Self {
         Self {
-            shared: Arc::new(Shared { storage, device, writable, native, access: RwLock::new(()) }),
+            shared: Arc::new(Shared {
+                storage,
+                device,
+                writable,
+                native,
+                access: RwLock::new(Tenure::Whole),
+            }),
             layout,
             dtype,
         }
@@ -82,7 +98,7 @@ impl Tensor {
         ensure!(given == needed, Shape, "{dtype}{shape:?} takes {needed} bytes, not {given}");
         let source = Source { device: Device::cpu()?, allocator: None, flat: true };
         let tensor = Self::allocate(layout, dtype, &source, u64::MAX, Stream::default())?;
-        transfer::write_bytes(&tensor, bytes, Stream::default())?;
+        transfer::write_bytes(&tensor, bytes)?;
         Ok(tensor)
     }
 
@@ -204,6 +220,11 @@ impl Tensor {
 
     /// Any view inside this one's span. `offset` counts elements from the one at coordinates zero.
     pub fn as_strided(&self, shape: &[u64], strides: &[i64], offset: i64) -> Result<Self> {
+        ensure!(
+            *self.shared.access.read().unwrap_or_else(PoisonError::into_inner) != Tenure::ElementsOnly,
+            Shape,
+            "as_strided({self}): the gaps of a borrowed view were not lent; borrow its parent"
+        );
         let own = self.layout.span();
         let outside =
             || error!(Shape, "shape {shape:?}, strides {strides:?} and offset {offset} leave the tensor");

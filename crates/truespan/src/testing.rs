@@ -3,18 +3,21 @@
 mod poison;
 mod small_device;
 
+use truespan_core::problem::View;
 use truespan_core::{DType, Layout, Result, Storage, Stream};
 use truespan_cpu::{Cpu, Isa};
 use truespan_cuda::{Cores, Gpu};
+use truespan_oracle::{self as oracle, Expected};
 
 pub(crate) use self::poison::poison_if_asked;
 pub use self::poison::poisoning;
 pub use self::small_device::{Event, SmallDevice};
 pub use truespan_wgpu::Fault;
 
-use crate::device::{host_memory, wgpu_adapter};
+use crate::audit::Given;
+use crate::gpus::{host_memory, wgpu_adapter};
 use crate::memory::Source;
-use crate::{Device, DeviceKind, Tensor};
+use crate::{Call, Device, DeviceKind, Op, Tensor};
 
 /// A device that is forced to one set of kernels.
 pub struct Variant {
@@ -106,6 +109,14 @@ pub fn overcommitted(bytes: u64) -> Result<Tensor> {
 pub fn retyped(parent: &Tensor, dtype: DType) -> Result<Tensor> {
     let layout = Layout::contiguous(&[parent.shared.storage.bytes() / dtype.size()])?;
     Ok(Tensor { layout, dtype, ..parent.clone() })
+}
+
+/// The oracle's answer for each element of a call's result, in row-major order, from other `sources`.
+pub fn answers(call: &Call<'_, impl Op>, sources: &[&(dyn oracle::Source + Sync)]) -> Result<Vec<Expected>> {
+    let output = call.site.output(&call.op)?;
+    let views: Vec<_> = call.site.inputs.iter().map(|input| input.view()).collect();
+    let given = Given::new(&views, sources, View { layout: &output.layout, dtype: output.dtype });
+    (0..output.layout.count()).map(|at| call.op.expected(&given, &output.layout.coordinates(at))).collect()
 }
 
 /// The number of buffers that a tensor's storage lies in.

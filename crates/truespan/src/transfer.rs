@@ -2,7 +2,7 @@
 
 use std::slice;
 
-use truespan_core::{Block, Index, Layout, PerAxis, Result, Stream};
+use truespan_core::{Block, Context, Index, Layout, PerAxis, Result};
 
 use crate::execute::{self, Setting};
 use crate::ops::copy::Copy;
@@ -72,11 +72,11 @@ fn in_pieces(from: &Tensor, to: &Tensor, largest: u64, setting: &Setting<'_>) ->
         in_pieces(from, &between, largest, setting)?;
         return between_devices(&between, to, setting);
     }
-    setting.on_stream([from, to].into_iter(), || move_bytes(from, to, setting.context.stream))
+    setting.on_stream([from, to].into_iter(), || move_bytes(from, to, setting.context))
 }
 
 /// Both are contiguous, and one lies on the host.
-fn move_bytes(from: &Tensor, to: &Tensor, stream: Stream) -> Result<()> {
+fn move_bytes(from: &Tensor, to: &Tensor, context: Context<'_>) -> Result<()> {
     let uploading = from.device().kind() == DeviceKind::Cpu;
     let (host, gpu) = if uploading { (from, to) } else { (to, from) };
     let size = host.dtype().size();
@@ -90,7 +90,7 @@ fn move_bytes(from: &Tensor, to: &Tensor, stream: Stream) -> Result<()> {
                     unsafe { slice::from_raw_parts(at, length) },
                     block,
                     offset,
-                    stream,
+                    context,
                 )
             } else {
                 // SAFETY: the run lies inside a host block, to which the call has sole access.
@@ -98,7 +98,7 @@ fn move_bytes(from: &Tensor, to: &Tensor, stream: Stream) -> Result<()> {
                     block,
                     offset,
                     unsafe { slice::from_raw_parts_mut(at, length) },
-                    stream,
+                    context,
                 )
             }
         })
@@ -106,16 +106,21 @@ fn move_bytes(from: &Tensor, to: &Tensor, stream: Stream) -> Result<()> {
 }
 
 /// Fills a contiguous tensor from host bytes.
-pub(crate) fn write_bytes(to: &Tensor, source: &[u8], stream: Stream) -> Result<()> {
+pub(crate) fn write_bytes(to: &Tensor, source: &[u8]) -> Result<()> {
     for_each_run(to, 0, source.len() as u64, |block, offset, done, bytes| {
-        to.device().backend.upload(&source[done as usize..][..bytes as usize], block, offset, stream)
+        to.device().backend.upload(
+            &source[done as usize..][..bytes as usize],
+            block,
+            offset,
+            Context::default(),
+        )
     })
 }
 
-/// Reads a contiguous tensor into host bytes, after the work queued on `stream`.
-pub(crate) fn read_bytes(from: &Tensor, target: &mut [u8], stream: Stream) -> Result<()> {
+/// Reads a contiguous tensor into host bytes, after the work queued on the stream.
+pub(crate) fn read_bytes(from: &Tensor, target: &mut [u8], context: Context<'_>) -> Result<()> {
     for_each_run(from, 0, target.len() as u64, |block, offset, done, bytes| {
-        from.device().backend.download(block, offset, &mut target[done as usize..][..bytes as usize], stream)
+        from.device().backend.download(block, offset, &mut target[done as usize..][..bytes as usize], context)
     })
 }
 

@@ -119,7 +119,7 @@ impl Gpu {
             return Ok(verdict.clone());
         }
         // An earlier failure of the device must not count against the shader.
-        self.synchronize(Stream::default())?;
+        self.synchronize(Context::default())?;
         let verdict = match self.session()?.pipeline(cooperative.shader()) {
             Err(_) => Some("does not compile here".to_owned()),
             Ok(_) => match trial::run(self, cooperative) {
@@ -168,17 +168,16 @@ impl Backend for Gpu {
         Ok(Box::new(Bound { gpu: self, recipe: plain, explained }))
     }
 
-    fn upload(&self, source: &[u8], block: &Block, offset: u64, _: Stream) -> Result<()> {
+    fn upload(&self, source: &[u8], block: &Block, offset: u64, context: Context<'_>) -> Result<()> {
         let (session, offsets) = (self.session()?, (offset..).step_by(LARGEST_COPY));
-        source
-            .chunks(LARGEST_COPY)
-            .zip(offsets)
-            .try_for_each(|(part, offset)| transfer::upload(&session, part, block, offset))
+        source.chunks(LARGEST_COPY).zip(offsets).try_for_each(|(part, offset)| {
+            transfer::upload(&session, part, block, offset).and_then(|()| session.keep_pace(context))
+        })
     }
 
-    fn download(&self, block: &Block, offset: u64, target: &mut [u8], stream: Stream) -> Result<()> {
+    fn download(&self, block: &Block, offset: u64, target: &mut [u8], context: Context<'_>) -> Result<()> {
         let mut parts = target.chunks_mut(LARGEST_COPY).zip((offset..).step_by(LARGEST_COPY));
-        parts.try_for_each(|(part, offset)| self.start_download(block, offset, part, stream)?())
+        parts.try_for_each(|(part, offset)| self.start_download(block, offset, part, context)?())
     }
 
     fn start_download<'t>(
@@ -186,7 +185,7 @@ impl Backend for Gpu {
         block: &Block,
         offset: u64,
         target: &'t mut [u8],
-        _: Stream,
+        context: Context<'t>,
     ) -> Result<Arrival<'t>> {
         let session = self.session()?;
         let parts = target.chunks_mut(LARGEST_COPY).zip((offset..).step_by(LARGEST_COPY));
@@ -195,7 +194,7 @@ impl Backend for Gpu {
         });
         let queued = queued.collect::<Result<Vec<_>>>()?;
         Ok(Box::new(move || {
-            queued.into_iter().try_for_each(|(checkpoint, part)| checkpoint.arrive(&session, part))
+            queued.into_iter().try_for_each(|(checkpoint, part)| checkpoint.arrive(&session, part, context))
         }))
     }
 
@@ -204,12 +203,12 @@ impl Backend for Gpu {
         Ok(())
     }
 
-    fn synchronize(&self, _: Stream) -> Result<()> {
+    fn synchronize(&self, context: Context<'_>) -> Result<()> {
         let session = self.session()?;
         if session.order().ledger.is_settled() {
             return Ok(());
         }
-        Checkpoint::queue(&session, None)?.arrive(&session, &mut [])
+        Checkpoint::queue(&session, None)?.arrive(&session, &mut [], context)
     }
 }
 
@@ -244,11 +243,12 @@ impl Kernel for Bound<'_> {
         self.recipe.workspace(extents)
     }
 
-    fn launch(&self, launch: &Launch, bindings: &Bindings<'_>, _: &Context<'_>) -> Result<()> {
+    fn launch(&self, launch: &Launch, bindings: &Bindings<'_>, context: &Context<'_>) -> Result<()> {
         let (session, slots) = (self.gpu.session()?, Slots::of(launch, bindings)?);
         self.recipe.dispatches(launch, &slots, &mut |dispatch| session.run(&dispatch, &slots))?;
         let points = launch.piece.extents.iter().fold(1u64, |points, &extent| points.saturating_mul(extent));
-        session.end_launch(points / self.spec().points_per_work)
+        session.end_launch(points / self.spec().points_per_work)?;
+        session.keep_pace(*context)
     }
 }
 

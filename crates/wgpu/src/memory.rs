@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use truespan_core::storage::adopt;
-use truespan_core::{Block, ErrorKind, Result, ensure, error};
+use truespan_core::{Block, Context, ErrorKind, Result, ensure, error};
 use wgpu::BufferUsages as Usage;
 
 use crate::adapter::HostMemory;
@@ -109,7 +109,8 @@ impl Memory {
             }
             session.pool.clear();
             // A dropped buffer's memory comes back only once the work queued on it has run.
-            let drain = || session.flush(&mut session.order()).and_then(|()| session.wait(None));
+            let drain =
+                || session.flush(&mut session.order()).and_then(|()| session.wait(None, Context::default()));
             session.guarded("waiting for freed memory", drain).and_then(|()| create())
         })?;
         self.held.fetch_add(size, Ordering::Relaxed);

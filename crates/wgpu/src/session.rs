@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use truespan_core::plan::Window;
-use truespan_core::{Result, error};
+use truespan_core::{Context, Result, error};
 use wgpu::BufferUsages as Usage;
 
 use crate::adapter::Adapter;
@@ -21,10 +21,11 @@ use crate::shader::Shader;
 use crate::transfer::Readback;
 
 const UNIFORM_BINDINGS: [u32; 2] = [0, 11];
-/// Queued submissions hold memory and delay Ctrl-C, so a call waits when it is this far ahead.
+/// Queued submissions hold memory and outlast Ctrl-C, so a call waits when it is this far ahead.
 const MOST_QUEUED: usize = 128;
 const MOST_QUEUED_BYTES: u64 = 256 << 20;
 const SPIN: Duration = Duration::from_millis(4);
+const BETWEEN_POLLS: Duration = Duration::from_millis(20);
 
 pub(crate) struct Session {
     pub device: wgpu::Device,
@@ -260,31 +261,46 @@ impl Session {
         then(&mut encoder);
         let Some(index) = self.queue.submit([encoder.finish()]) else {
             // wgpu reports a lost device only when it is polled.
-            self.wait(None).ok();
+            self.wait(None, Context::default()).ok();
             return Err(error!(Device, "the GPU refused a submission"));
         };
         order.queued.push_back((index.clone(), bytes));
-        while order.queued.len() > MOST_QUEUED
-            || order.queued.iter().map(|queued| queued.1).sum::<u64>() > MOST_QUEUED_BYTES
-        {
-            self.wait(order.queued.pop_front().map(|oldest| oldest.0))?;
-        }
         Ok(index)
     }
 
+    /// Waits while the queue is too long. It holds no lock then, since a signal's handler may call an op.
+    pub fn keep_pace(&self, context: Context<'_>) -> Result<()> {
+        let surplus = || {
+            let queued = &mut self.order().queued;
+            let is_long = queued.len() > MOST_QUEUED
+                || queued.iter().map(|each| each.1).sum::<u64>() > MOST_QUEUED_BYTES;
+            queued.pop_front_if(|_| is_long)
+        };
+        while let Some((oldest, _)) = surplus() {
+            self.guarded("waiting for the GPU", || self.wait(Some(oldest), context))?;
+        }
+        Ok(())
+    }
+
     /// Waits for one submission, or for all.
-    pub fn wait(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
-        // A sleeping thread wakes later than most ops take.
+    pub fn wait(&self, submission_index: Option<wgpu::SubmissionIndex>, context: Context<'_>) -> Result<()> {
         let began = Instant::now();
-        while !self.is_software && began.elapsed() < SPIN {
-            let (submission_index, timeout) = (submission_index.clone(), Some(Duration::ZERO));
-            match self.device.poll(wgpu::PollType::Wait { submission_index, timeout }) {
-                Err(wgpu::PollError::Timeout) => std::hint::spin_loop(),
-                _ => break,
+        loop {
+            // A sleeping thread wakes later than most ops take.
+            let spins = !self.is_software && began.elapsed() < SPIN;
+            let timeout = Some(if spins { Duration::ZERO } else { BETWEEN_POLLS });
+            match self
+                .device
+                .poll(wgpu::PollType::Wait { submission_index: submission_index.clone(), timeout })
+            {
+                Err(wgpu::PollError::Timeout) => context.poll()?,
+                waited => {
+                    return waited
+                        .map(drop)
+                        .map_err(|cause| error!(Device, "waiting for the GPU failed: {cause}"));
+                }
             }
         }
-        let waited = self.device.poll(wgpu::PollType::Wait { submission_index, timeout: None });
-        waited.map(drop).map_err(|cause| error!(Device, "waiting for the GPU failed: {cause}"))
     }
 }
 

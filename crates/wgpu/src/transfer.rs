@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use truespan_core::{Block, Result, ensure, error};
+use truespan_core::{Block, Context, Result, ensure, error};
 use wgpu::BufferUsages as Usage;
 
 use crate::dispatch::{Bound, Dispatch, Params, Slots};
@@ -136,9 +136,10 @@ impl Checkpoint {
     }
 
     /// Waits for the checkpoint, and gives its bytes only if all the work before it ran.
-    pub fn arrive(self, session: &Session, target: &mut [u8]) -> Result<()> {
+    pub fn arrive(self, session: &Session, target: &mut [u8], context: Context<'_>) -> Result<()> {
         session.guarded("waiting for the GPU", || {
-            session.wait(Some(self.submission))?;
+            session.wait(Some(self.submission), context)?;
+            session.keep_pace(context)?;
             let bytes = self.readback.view()?;
             let marks = |readback: &Readback| Some(u32::from_le_bytes(*readback.view().ok()?.first_chunk()?));
             session.order().ledger.settle(self.number, marks);

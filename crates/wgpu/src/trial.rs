@@ -129,7 +129,7 @@ fn compare(
     let all_work = problem.extents().iter().product::<u64>() / kernel.spec().points_per_work;
     for work in [u64::MAX, all_work / 16] {
         for (sample, storage) in samples.iter().zip(&storages) {
-            gpu.upload(&sample.bytes, &storage.segments()[0], 0, stream)?;
+            gpu.upload(&sample.bytes, &storage.segments()[0], 0, Context::default())?;
         }
         let limits = Limits { work, scratch: SCRATCH_BYTES, ..gpu.limits() };
         let placements: Vec<_> = storages.iter().map(|storage| storage.placement(&limits)).collect();
@@ -140,7 +140,7 @@ fn compare(
             kernel.launch(&launch, &bindings, &Context::default())?;
         }
         let (format, mut bytes) = (samples[0].format, samples[0].bytes.clone());
-        gpu.download(&storages[0].segments()[0], 0, &mut bytes, stream)?;
+        gpu.download(&storages[0].segments()[0], 0, &mut bytes, Context::default())?;
         for (at, (seen, expected)) in
             bytes.chunks(format.size()).map(|seen| format.read(seen)).zip(expected).enumerate()
         {

@@ -7,9 +7,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::outcome::{Outcome, Verdict};
-use super::text;
 use crate::Failure;
 use crate::output::FORMAT;
+use crate::text;
 
 #[derive(Deserialize)]
 struct Stored {

@@ -66,7 +66,7 @@ fn open(settings: &Settings) -> Result<(Worker, Platform), Failure> {
                 Mishap::Hung(patience) => format!("it gave no answer in {} s", patience.as_secs()),
                 Mishap::Overgrown(_) | Mishap::Interrupted => "it was stopped".into(),
             };
-            format!("{} cannot be used in {python}: {}", settings.target, super::text::plain(&cause))
+            format!("{} cannot be used in {python}: {}", settings.target, crate::text::plain(&cause))
         })?;
     let platform: Platform = serde_json::from_value(opened)?;
     worker.watch(platform.process);
@@ -177,9 +177,19 @@ impl Bench {
     }
 }
 
+fn speaks_of_memory(cause: &str) -> bool {
+    ["OutOfMemory", "MemoryError", "RESOURCE_EXHAUSTED", "out of memory"]
+        .iter()
+        .any(|words| cause.contains(words))
+}
+
 /// A control that is not right shows an op that is missing or different, which is no fault of size.
 fn conclude(case: &Case, side: Side, flaw: Flaw) -> Option<Outcome> {
-    let fault = side != Side::Control && !matches!(flaw, Flaw::Lacking(_) | Flaw::Unbuilt(_));
+    // Only the scratch kind asks how much memory an op takes. Elsewhere a refusal shows the run's own limit.
+    let wants_memory = case.kind != Kind::Scratch
+        && matches!(&flaw, Flaw::Met(Mishap::Raised(cause)) if speaks_of_memory(cause));
+    let fault =
+        side != Side::Control && !wants_memory && !matches!(flaw, Flaw::Lacking(_) | Flaw::Unbuilt(_));
     let (verdict, detail, damage) = match flaw {
         Flaw::Met(Mishap::Interrupted) => return None,
         Flaw::Met(Mishap::Raised(cause)) | Flaw::Lacking(cause) => (Verdict::Refused, cause, None),

@@ -56,7 +56,7 @@ impl Catalogue {
         &mut self.cases[last]
     }
 
-    fn spans(&mut self, op: Op) {
+    fn spans(&mut self, op: Op, fills_parents: bool) {
         let [few, more] = [VIEW_ROWS, VIEW_ROWS + 2];
         let inputs = (op.inputs)(Size { n: more, width: NARROW, dtype: F16, layout: self.layout });
         for input in inputs.iter().filter(|input| input.shape[0] == more) {
@@ -65,6 +65,7 @@ impl Catalogue {
                 let case = self.add(op, (Kind::Span, dtype), (power, "elements of span"), [more, few, more]);
                 case.id += &format!("/{}", input.name);
                 case.view = Some((input.name, (1 << power) / few));
+                case.is_quick = power < 32 || !fills_parents;
             }
         }
     }
@@ -123,8 +124,7 @@ impl Catalogue {
         }
         for power in [31, 32] {
             let rows = (1 << power) / WIDE;
-            self.add(broadcast, (Kind::Count, U8), (power, "elements"), [9, rows - 1, rows + 1]).is_quick =
-                power == 31;
+            self.add(broadcast, (Kind::Count, U8), (power, "elements"), [9, rows - 1, rows + 1]);
         }
         for (op, dtype) in [(scan, U8), (numbers, I64)] {
             self.add(op, (Kind::Count, dtype), (31, "elements"), [99, (1 << 31) - 1, (1 << 31) + 99]);
@@ -135,7 +135,7 @@ impl Catalogue {
         let [scores, mask, unfolded, wide_head, video] = ops![
             attention "attention" |s| [s.of("q", &[1, s.n, s.n.min(16) * 256, 32])], as [0, 0, 0]
                 => |x| ts::attention(&x[0], &x[1], &x[2]);
-            attention "biased-attention" |s| [s.of("q", &[1, 1, s.n, 32]), s.of("k", &[1, 1, s.n, 32]), s.of("mask", &[s.n, s.n])],
+            attention "biased-attention" |s| [s.of("q", &[1, 1, s.n, 32]), s.of("k", &[1, 1, s.n, 32]), s.of("mask", &[s.n, s.n]).steep()],
                 as [0, 1, 1, 2] => |x| ts::attention(&x[0], &x[1], &x[2]).mask(&x[3]);
             conv "conv2d" |s| [s.image("x", [s.n, 16], &[64, 64]), s.image("w", [8, 16], &[3, 3])]
                 => |x| ts::conv(&x[0], &x[1], None).padding(&[(1, 1)]).layout(s.layout);
@@ -163,8 +163,8 @@ impl Catalogue {
             attention "founding-attention" |s| [s.of("q", &[1, 56, s.n, 128])], as [0, 0, 0] => |x| ts::attention(&x[0], &x[1], &x[2]);
         ];
         self.add(matvec, (Kind::Count, F32), (31, "elements"), [120, 168_000, 174_000]);
-        self.add(slice, (Kind::Span, F32), (31, "elements of span"), [99, 11_000, 12_347]).view =
-            Some(("a", 192_000));
+        let slice = self.add(slice, (Kind::Span, F32), (31, "elements of span"), [99, 11_000, 12_347]);
+        (slice.view, slice.is_quick) = (Some(("a", 192_000)), false);
         self.add(pad, (Kind::Count, U8), (31, "elements"), [99, (1 << 27) - 1, (1 << 27) + 1]).is_quick =
             true;
         self.add(patches, (Kind::Hidden, BF16), (31, "elements with padded channels"), [9, 340_000, 500_000]);
@@ -176,7 +176,7 @@ impl Catalogue {
 pub fn cases(target: &Target) -> ts::Result<Vec<Case>> {
     let mut catalogue = Catalogue { layout: target.layout(), cases: Vec::new() };
     for op in table() {
-        catalogue.spans(op);
+        catalogue.spans(op, target.fills_parents());
         catalogue.counts(op)?;
         // Fused attention takes only halves.
         let dtype = if op.name == "attention" { F16 } else { F32 };

@@ -11,13 +11,15 @@ use truespan_oracle::{Source, Value};
 const LONGEST_TABLE: u64 = 1 << 24;
 const PERIOD: u64 = 65_521;
 
-/// What an input holds. The first four depend on a level, from 0 to 126, for each element.
+/// What an input holds. The first five depend on a level, from 0 to 126, for each element.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "fill", content = "values", rename_all = "lowercase")]
 pub enum Fill {
     /// From -1 to 1, in steps that bf16 holds.
     Signed,
     Positive,
+    /// From 0 down in steps of 8, so that as a mask it leaves few keys any weight.
+    Steep,
     Whole,
     Flags,
     Ones,
@@ -61,6 +63,11 @@ impl Input {
         Self { name, shape: shape.into(), dtype, fill, seed, stride: None, period }
     }
 
+    /// A mask that opens other keys to each row. Over many keys, any gentler one gives each row the same mean.
+    pub fn steep(self) -> Self {
+        Self { fill: Fill::Steep, period: PERIOD, ..self }
+    }
+
     /// The elements of one position of its first axis.
     pub fn item(&self) -> u64 {
         self.shape[1..].iter().product()
@@ -89,6 +96,7 @@ impl Input {
         match self.fill {
             Fill::Signed => Value::Float(f64::from(level - 63) / 64.0),
             Fill::Positive => Value::Float(f64::from(level + 1) / 64.0),
+            Fill::Steep => Value::Float(f64::from(level - 126) * 8.0),
             Fill::Ones => Value::Float(1.0),
             _ => Value::Int(level.into()),
         }

@@ -2,7 +2,7 @@
 
 use super::outcome::{Outcome, Verdict};
 use super::report::Report;
-use super::text::{line, markup};
+use crate::text::{line, markup};
 
 fn is_skipped(case: &Outcome) -> bool {
     !case.is_new_fault() && case.verdict != Verdict::Right

@@ -14,7 +14,6 @@ mod plot;
 mod report;
 mod repro;
 mod target;
-mod text;
 mod worker;
 
 use std::path::PathBuf;
@@ -24,16 +23,16 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
-use signal_hook::consts::{SIGINT, SIGTERM};
 
 use self::baseline::Baseline;
 use self::bench::{Bench, Settings};
-use self::case::Case;
+use self::case::{Case, Side};
 use self::outcome::{Outcome, Verdict};
 use self::report::Report;
 use self::target::Target;
 use crate::output::{WholeFile, complain, say};
-use crate::{COULD_NOT_RUN, Conclusion, FAULT_FOUND, FINE, Failure, units};
+use crate::signals::Signals;
+use crate::{COULD_NOT_RUN, Conclusion, FAULT_FOUND, FINE, Failure, text, units};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -92,28 +91,11 @@ fn chosen(arguments: &Arguments) -> Result<Vec<Case>, Failure> {
     if cases.is_empty() { Err("none of those cases is quick; drop --quick".into()) } else { Ok(cases) }
 }
 
-/// While it lives, Ctrl-C and a request to end only set a flag.
-struct Signals(Vec<signal_hook::SigId>);
-
-impl Signals {
-    fn setting(flag: &Arc<AtomicBool>) -> std::io::Result<Self> {
-        let register = |signal| signal_hook::flag::register(signal, Arc::clone(flag));
-        Ok(Self(vec![register(SIGINT)?, register(SIGTERM)?]))
-    }
-}
-
-impl Drop for Signals {
-    fn drop(&mut self) {
-        for &handler in &self.0 {
-            signal_hook::low_level::unregister(handler);
-        }
-    }
-}
-
 fn row(outcome: &Outcome) -> String {
     let note = match (outcome.known, outcome.fault, outcome.verdict) {
         (true, ..) => "(known) ",
-        (_, false, Verdict::Refused) => "(even when small) ",
+        (_, false, Verdict::Refused) if outcome.side == Some(Side::Control) => "(even when small) ",
+        (_, false, Verdict::Refused) => "(no fault) ",
         _ => "",
     };
     format!("{:<9}{:<52}{note}{}", outcome.verdict, outcome.id, text::line(&outcome.detail, 120))

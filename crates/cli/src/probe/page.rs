@@ -3,8 +3,8 @@
 use super::case::Kind;
 use super::outcome::{Outcome, Verdict};
 use super::report::Report;
-use super::text::{line, markup};
 use super::{plot, repro};
+use crate::text::{line, markup};
 
 /// The class, the sign and the meaning of each mark.
 const MARKS: [(&str, char, &str); 8] = [

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::outcome::Damage;
-use super::text::markup;
+use crate::text::markup;
 use crate::units;
 
 const WIDTH: f64 = 720.0;

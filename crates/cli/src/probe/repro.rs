@@ -4,9 +4,9 @@ use std::path::Path;
 
 use super::outcome::{Outcome, Source, Verdict};
 use super::report::Report;
-use super::text::{fenced, line};
 use crate::Failure;
 use crate::output::WholeFile;
+use crate::text::{fenced, line};
 
 /// A fault that comes on one run in three is then missed once in 190,000 times.
 const RUNS: u32 = 30;

@@ -53,6 +53,11 @@ impl Target {
         }
     }
 
+    /// Whether the framework writes every byte of a view's parent on the host.
+    pub fn fills_parents(&self) -> bool {
+        self.framework == "mlx"
+    }
+
     /// Whether bits that depend on the batch break a promise of the framework's.
     pub fn promises_the_same_bits(&self) -> bool {
         self.framework == "truespan"

@@ -108,11 +108,11 @@ impl Backend for Machine<'_> {
         unreachable!("a relay only selects")
     }
 
-    fn upload(&self, _: &[u8], _: &Block, _: u64, _: Stream) -> Result<()> {
+    fn upload(&self, _: &[u8], _: &Block, _: u64, _: Context<'_>) -> Result<()> {
         unreachable!("a relay only selects")
     }
 
-    fn download(&self, _: &Block, _: u64, _: &mut [u8], _: Stream) -> Result<()> {
+    fn download(&self, _: &Block, _: u64, _: &mut [u8], _: Context<'_>) -> Result<()> {
         unreachable!("a relay only selects")
     }
 
@@ -120,7 +120,7 @@ impl Backend for Machine<'_> {
         unreachable!("a relay only selects")
     }
 
-    fn synchronize(&self, _: Stream) -> Result<()> {
+    fn synchronize(&self, _: Context<'_>) -> Result<()> {
         unreachable!("a relay only selects")
     }
 }

@@ -38,7 +38,7 @@ pub(crate) fn held(scalar: Scalar, dtype: DType) -> Result<Value> {
 }
 
 impl<'a> Given<'a> {
-    pub(super) fn new(
+    pub(crate) fn new(
         views: &'a [View<'a>],
         sources: &'a [&'a (dyn Source + Sync)],
         result: View<'a>,

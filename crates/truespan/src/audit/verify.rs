@@ -100,7 +100,7 @@ impl<'a, O: Op> Verify<'a, O> {
             Device,
             "a placeholder has no data to verify"
         );
-        let _access = Access::take(&tensors, [None; 2]);
+        let _access = Access::take(&tensors, [None; 2])?;
         self.call.op.admit(&site.inputs, &site.setting)?;
         let readers: Vec<Reader> =
             tensors.iter().map(|tensor| Reader::new(tensor, site.setting.context.stream)).collect();

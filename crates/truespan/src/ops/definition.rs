@@ -2,7 +2,7 @@
 
 use smallvec::{SmallVec, smallvec};
 use truespan_core::problem::{Problem, View, map};
-use truespan_core::{DType, Layout, PerAxis, Result, Stream, ensure, error};
+use truespan_core::{Context, DType, Layout, PerAxis, Result, ensure, error};
 
 use crate::Tensor;
 use crate::execute::Setting;
@@ -39,7 +39,7 @@ pub trait Definition {
     }
 
     /// Turns the written output into what the caller gets.
-    fn conclude(&self, _inputs: &[&Tensor], out: Tensor, _stream: Stream) -> Result<Tensor> {
+    fn conclude(&self, _inputs: &[&Tensor], out: Tensor, _context: Context<'_>) -> Result<Tensor> {
         Ok(out)
     }
 }

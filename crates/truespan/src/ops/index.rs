@@ -73,7 +73,7 @@ fn admit_indices(inputs: &[&Tensor], axis: i64, setting: &Setting<'_>) -> Result
     };
     let element = indices.slice(&place.iter().map(|&at| Index::At(at.cast_signed())).collect::<Vec<_>>())?;
     let (mut bytes, size) = ([0; 8], indices.dtype().size() as usize);
-    transfer::read_bytes(&element, &mut bytes[8 - size..], setting.context.stream)?;
+    transfer::read_bytes(&element, &mut bytes[8 - size..], setting.context)?;
     let index = if indices.dtype() == DType::U8 {
         bytes[7].into()
     } else {

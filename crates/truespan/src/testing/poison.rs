@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use truespan_core::{Block, Result, Stream};
+use truespan_core::{Block, Context, Result};
 
 use crate::Device;
 
@@ -25,5 +25,5 @@ pub fn poisoning<T>(work: impl FnOnce() -> T) -> (T, u64) {
 pub(crate) fn poison_if_asked(block: &Block, device: Device) -> Result<()> {
     let Some(so_far) = POISONED.get().filter(|_| !device.has_addresses()) else { return Ok(()) };
     POISONED.set(Some(so_far + block.bytes()));
-    device.backend.upload(&vec![POISON; block.bytes() as usize], block, 0, Stream::default())
+    device.backend.upload(&vec![POISON; block.bytes() as usize], block, 0, Context::default())
 }

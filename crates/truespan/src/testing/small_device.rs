@@ -103,7 +103,7 @@ impl Allocator for SmallDevice {
         let free = self.capacity - ledger.used();
         ensure!(bytes <= free, OutOfMemory, "{bytes} bytes are needed on a device that has {free} free");
         let block = self.host.allocator().allocate(bytes, stream)?;
-        self.host.upload(&vec![POISON; bytes as usize], &block, 0, stream)?;
+        self.host.upload(&vec![POISON; bytes as usize], &block, 0, Context::default())?;
         ledger.blocks.push(block.address()..block.address() + bytes);
         ledger.peak = ledger.peak.max(ledger.used());
         Ok(adopt(block.address(), bytes, Allocation { block, ledger: Arc::clone(&self.ledger) }))
@@ -131,14 +131,14 @@ impl Backend for SmallDevice {
         Ok(Box::new(Watched { device: self, kernel: self.host.select(problem, limits)? }))
     }
 
-    fn upload(&self, source: &[u8], block: &Block, offset: u64, stream: Stream) -> Result<()> {
+    fn upload(&self, source: &[u8], block: &Block, offset: u64, context: Context<'_>) -> Result<()> {
         self.ensure_own(block.address())?;
         self.record(Event::Upload(source.len() as u64));
-        self.host.upload(source, block, offset, stream)
+        self.host.upload(source, block, offset, context)
     }
 
-    fn download(&self, block: &Block, offset: u64, target: &mut [u8], stream: Stream) -> Result<()> {
-        self.start_download(block, offset, target, stream)?()
+    fn download(&self, block: &Block, offset: u64, target: &mut [u8], context: Context<'_>) -> Result<()> {
+        self.start_download(block, offset, target, context)?()
     }
 
     fn start_download<'t>(
@@ -146,12 +146,12 @@ impl Backend for SmallDevice {
         block: &Block,
         offset: u64,
         target: &'t mut [u8],
-        stream: Stream,
+        context: Context<'t>,
     ) -> Result<Arrival<'t>> {
         self.ensure_own(block.address())?;
         self.record(Event::Download(target.len() as u64));
         let mut under_way = vec![0; target.len()];
-        self.host.download(block, offset, &mut under_way, stream)?;
+        self.host.download(block, offset, &mut under_way, context)?;
         Ok(Box::new(move || {
             self.record(Event::Wait);
             target.copy_from_slice(&under_way);
@@ -163,7 +163,7 @@ impl Backend for SmallDevice {
         Ok(())
     }
 
-    fn synchronize(&self, _: Stream) -> Result<()> {
+    fn synchronize(&self, _: Context<'_>) -> Result<()> {
         self.record(Event::Wait);
         Ok(())
     }

@@ -26,6 +26,7 @@ mod giants;
 mod harness;
 mod known_faults;
 mod limits;
+mod programs;
 mod same_bits;
 mod streaming;
 mod table;
@@ -64,6 +65,7 @@ fn trials(targets: &'static [Target]) -> Vec<Trial> {
         wgpu::adapter: OncePerBackEnd,
         streaming::streaming: OnEach,
         known_faults::known_faults: OnEach,
+        programs::programs: OncePerBackEnd,
         values::edges: OnEach,
         limits::limits: OnEach,
         same_bits::same_bits: OnEach,

@@ -1,4 +1,4 @@
-//! Text from a framework stays text, wherever it is shown.
+//! Text from a framework or a file stays text, wherever it is shown.
 
 /// Without control characters, which a terminal would obey and XML cannot hold. Line ends stay.
 pub fn plain(text: &str) -> String {
