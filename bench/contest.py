@@ -43,6 +43,14 @@ class Bench:
         # PyTorch's generator would take longer than the benchmark.
         return torch.from_dlpack(ts.random.normal(shape, seed=int(torch.randint(2**62, ())), dtype=dtype))
 
+    def eager_and_compiled(self, function: Callable[..., Any], *arguments: Any) -> dict[str, Work]:
+        """On CUDA, `torch.compile` is often the faster way to move memory."""
+        eager: dict[str, Work] = {"PyTorch": partial(function, *arguments)}
+        if not self.cuda:
+            return eager
+        torch.compiler.reset()
+        return eager | {"compiled": partial(torch.compile(function, dynamic=False), *arguments)}
+
     def products(self, a: Any, b: Any) -> dict[str, Work]:
         """The peers' ways to `a @ b`."""
         if self.cuda:
@@ -67,13 +75,26 @@ class Contest:
 
 
 @dataclass(frozen=True)
+class Target:
+    """The least ratio to the fastest peer, the least share of the ceiling, and the most time."""
+
+    ratio: float | None = None
+    share: float | None = None
+    seconds: float | None = None
+
+    def is_met(self, ratio: float, share: float, seconds: float) -> bool:
+        return (
+            ratio >= (self.ratio or 0) and share >= (self.share or 0) and seconds <= (self.seconds or seconds)
+        )
+
+    def __str__(self) -> str:
+        time = self.seconds and f"{self.seconds * 1e6:.0f} µs"
+        return ", ".join(str(part) for part in (self.ratio and f"{self.ratio}x", self.share, time) if part)
+
+
+@dataclass(frozen=True)
 class Row:
     name: str
     contest: Callable[[Bench], Contest]
-    cuda_target: float | None = None
-    cpu_target: float | None = None
-    of_ceiling: Literal["never", "on CUDA", "always"] = "never"
-    """Where the target is a share of the ceiling, not a ratio to the fastest peer."""
-
-    def aims_at_ceiling(self, bench: Bench) -> bool:
-        return self.of_ceiling == "always" or (self.of_ceiling == "on CUDA" and bench.cuda)
+    cuda: Target | None = None
+    cpu: Target | None = None

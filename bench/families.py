@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 
 import truespan as ts
-from contest import Bench, Ceiling, Contest, Row
+from contest import Bench, Ceiling, Contest, Row, Target
 from measure import Work, agree
 
 Maker = Callable[[Bench], Contest]
@@ -51,6 +51,13 @@ def reduction(op: Any, peer: Any, axis: int | None, width: int = 4096) -> Maker:
     return contest
 
 
+def softmax(bench: Bench) -> Contest:
+    x = matrix(bench)
+    return Contest(
+        partial(ts.softmax, x), bench.eager_and_compiled(lambda x: x.softmax(-1), x), "copy", 2 * x.nbytes
+    )
+
+
 def long_softmax(bench: Bench) -> Contest:
     x = matrix(bench).reshape(4 if bench.cuda else 1, -1)
     contest = moving(partial(ts.softmax, x), lambda: x.softmax(-1), 3 * x.nbytes)
@@ -65,7 +72,9 @@ def add(bench: Bench) -> Contest:
 
 def transpose(bench: Bench) -> Contest:
     x = matrix(bench).T
-    return moving(partial(ts.copy, x), x.contiguous, 2 * x.nbytes)
+    return Contest(
+        partial(ts.copy, x), bench.eager_and_compiled(lambda x: x.contiguous(), x), "copy", 2 * x.nbytes
+    )
 
 
 def concat(bench: Bench) -> Contest:
@@ -75,13 +84,15 @@ def concat(bench: Bench) -> Contest:
 
 def norm(bench: Bench, width: int, op: Any, peer: Any) -> Contest:
     x, weight = matrix(bench, width), bench.random(width)
-    return moving(partial(op, x, weight), lambda: peer(x, (width,), weight, eps=1e-6), 2 * x.nbytes)
+    peers = bench.eager_and_compiled(lambda x, weight: peer(x, (width,), weight, eps=1e-6), x, weight)
+    return Contest(partial(op, x, weight), peers, "copy", 2 * x.nbytes)
 
 
 def group_norm(bench: Bench, last: bool = False) -> Contest:
     x, weight, bias = video(bench, last), bench.random(128), bench.random(128)
     ours = partial(ts.group_norm, x, 32, weight, bias, out=torch.empty_like(x))
-    return moving(ours, lambda: F.group_norm(x, 32, weight, bias), 3 * x.nbytes)
+    peers = bench.eager_and_compiled(lambda x, *affine: F.group_norm(x, 32, *affine), x, weight, bias)
+    return Contest(ours, peers, "copy", 3 * x.nbytes)
 
 
 def cumsum(bench: Bench, axis: int) -> Contest:
@@ -117,7 +128,8 @@ def scatter(bench: Bench) -> Contest:
 def upsample(bench: Bench) -> Contest:
     x = video(bench)[..., ::2, ::2].contiguous()
     ours = partial(ts.upsample, x, (1, 2, 2))
-    return moving(ours, lambda: F.interpolate(x, scale_factor=(1, 2, 2)), 5 * x.nbytes)
+    peers = bench.eager_and_compiled(lambda x: F.interpolate(x, scale_factor=(1, 2, 2)), x)
+    return Contest(ours, peers, "copy", 5 * x.nbytes)
 
 
 def pool(bench: Bench, op: Any, peer: Any) -> Contest:
@@ -218,16 +230,19 @@ def uniform(bench: Bench) -> Contest:
     return Contest(ours, {"PyTorch": out.uniform_}, "fill", out.nbytes, has_the_moments)
 
 
-def memory_bound(name: str, contest: Maker) -> Row:
-    return Row(name, contest, 0.7, 1.0, of_ceiling="on CUDA")
+def memory_bound(name: str, contest: Maker, share: float | None = None) -> Row:
+    """A row with a `share` of its own must also be as fast as its peers on CUDA."""
+    return Row(name, contest, Target(1.0, share) if share else Target(share=0.7), Target(1.0))
 
+
+_OVER_OPEN_KEYS = Target(share=0.7), Target(share=0.7)
 
 ROWS = [
     memory_bound("add", add),
     memory_bound("silu", unary(ts.silu, F.silu)),
     memory_bound("gelu", unary(ts.gelu, F.gelu)),
     memory_bound("rope", rope),
-    memory_bound("transpose", transpose),
+    memory_bound("transpose", transpose, 0.85),
     memory_bound("concat", concat),
     memory_bound("sum", reduction(ts.sum, torch.sum, None)),
     memory_bound("sum-rows", reduction(ts.sum, torch.sum, 1)),
@@ -235,28 +250,28 @@ ROWS = [
     memory_bound("sum-columns", reduction(ts.sum, torch.sum, 0)),
     memory_bound("argmax", reduction(ts.argmax, torch.argmax, 1)),
     memory_bound("cumsum", partial(cumsum, axis=1)),
-    memory_bound("softmax", unary(ts.softmax, partial(torch.softmax, dim=-1))),
+    memory_bound("softmax", softmax, 0.85),
     memory_bound("softmax-short-rows", unary(ts.softmax, partial(torch.softmax, dim=-1), 16)),
     memory_bound("softmax-long-rows", long_softmax),
     memory_bound("layer-norm", partial(norm, width=1152, op=ts.layer_norm, peer=F.layer_norm)),
-    memory_bound("rms-norm", partial(norm, width=5376, op=ts.rms_norm, peer=F.rms_norm)),
+    memory_bound("rms-norm", partial(norm, width=5376, op=ts.rms_norm, peer=F.rms_norm), 0.85),
     memory_bound("rms-norm-heads", partial(norm, width=128, op=ts.rms_norm, peer=F.rms_norm)),
-    memory_bound("group-norm", group_norm),
+    memory_bound("group-norm", group_norm, 0.8),
     memory_bound("group-norm-last", partial(group_norm, last=True)),
     memory_bound("take", take),
     memory_bound("scatter", scatter),
-    memory_bound("upsample", upsample),
+    memory_bound("upsample", upsample, 0.85),
     memory_bound("max-pool", partial(pool, op=ts.max_pool, peer=F.max_pool2d)),
     memory_bound("avg-pool", partial(pool, op=ts.avg_pool, peer=F.avg_pool2d)),
     Row("uniform", uniform),
-    Row("conv", conv, 0.7),
-    Row("conv-last", partial(conv, last=True), 0.7),
+    Row("conv", conv, Target(1.1)),
+    Row("conv-last", partial(conv, last=True), Target(0.9)),
     Row("conv-depthwise", depthwise),
-    Row("attention-masked", partial(masked, kind="bool"), 0.7, 0.7, of_ceiling="always"),
-    Row("attention-additive", partial(masked, kind="additive"), 0.7, 0.7, of_ceiling="always"),
+    Row("attention-masked", partial(masked, kind="bool"), *_OVER_OPEN_KEYS),
+    Row("attention-additive", partial(masked, kind="additive"), *_OVER_OPEN_KEYS),
     Row("attention-bias", partial(masked, kind="bias")),
-    Row("attention-window", partial(masked, kind="window"), 0.7, 0.7, of_ceiling="always"),
-    Row("attention-packed", packed, 0.7, 0.7, of_ceiling="always"),
-    Row("attention-1x512", wide_head),
+    Row("attention-window", partial(masked, kind="window"), *_OVER_OPEN_KEYS),
+    Row("attention-packed", packed, *_OVER_OPEN_KEYS),
+    Row("attention-1x512", wide_head, Target(2.5)),
     Row("attention-one-query", one_query),
 ]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from contest import Ceiling
 
-_COLUMNS = "{:<21}{:>11}{:>14}  {:<11}{:>14}{:>9}  {:<19}{:>15}{:>9}{:>9}{:>9}  {}"
+_COLUMNS = "{:<21}{:>11}{:>14}  {:<11}{:>14}{:>9}  {:<22}{:>15}{:>9}{:>9}{:>9}  {}"
 _HEADINGS = "row, time, rate, peer, its rate, ratio, target, of ceiling, peak, peer's, scratch, kernel"
 HEADER = _COLUMNS.format(*_HEADINGS.split(", "))
 

@@ -187,7 +187,7 @@ def _matvec_row(name: str, view: Callable[[Any], Any], least_share: float | None
 
 
 ROWS = [
-    Row("attention", partial(attention, dtype="f16"), _attention_peers("float16"), least_teraflops=80),
+    Row("attention", partial(attention, dtype="f16"), _attention_peers("float16"), least_teraflops=150),
     Row("attention-bf16", partial(attention, dtype="bf16"), _attention_peers("bfloat16")),
     _matvec_row("matvec", lambda a: a),
     _matvec_row("matvec-transposed", lambda a: a.T, None),
@@ -195,7 +195,7 @@ ROWS = [
     Row("matvec-from-host", partial(matvec, home="cpu")),
     Row("pad", pad, rows.pad, least_share=0.8),
     Row("patch-embed", patch_embed, rows.patch_embed),
-    Row("gemm", gemm, rows.gemm, least_teraflops=150),
+    Row("gemm", gemm, rows.gemm, least_teraflops=250),
     Row("check", check, rows.check, least_share=0.8),
 ]
 

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import truespan as ts
-from contest import Bench, Ceiling, Contest, Row
+from contest import Bench, Ceiling, Contest, Row, Target
 from measure import Work, median_seconds
 
 
@@ -24,6 +24,8 @@ def attention(
     depth: int = 128,
     causal: bool = False,
     layout: Literal["bhsd", "bshd"] = "bhsd",
+    dtype: Any = None,
+    beside_cudnn: bool = True,
 ) -> Contest:
     length = bench.size(cuda=length, cpu=min(length, 9122))
     heads = heads if bench.cuda else 2
@@ -31,14 +33,14 @@ def attention(
     def swap(x: Any) -> Any:
         return x.transpose(1, 2) if layout == "bshd" else x
 
-    q, k, v = (swap(bench.random(1, heads, length, depth)).contiguous() for _ in range(3))
+    q, k, v = (swap(bench.random(1, heads, length, depth, dtype=dtype)).contiguous() for _ in range(3))
 
     def peer(backend: Any) -> Any:
         with sdpa_kernel(backend):
             return swap(F.scaled_dot_product_attention(swap(q), swap(k), swap(v), is_causal=causal))
 
     peers: dict[str, Work] = {"PyTorch": partial(peer, SDPBackend.FLASH_ATTENTION)}
-    if bench.cuda:
+    if bench.cuda and beside_cudnn:
         peers["cuDNN"] = partial(peer, SDPBackend.CUDNN_ATTENTION)
     operations = (2 if causal else 4) * heads * length * length * depth
     return Contest(partial(ts.attention, q, k, v, causal=causal, layout=layout), peers, "gemm", operations)
@@ -58,7 +60,7 @@ def matvec(bench: Bench, view: Callable[[Any], Any] = lambda a: a, columns: int 
 def pad(bench: Bench) -> Contest:
     rows = bench.size(cuda=2**27, cpu=2**27) + 1
     x = torch.tensor([[1, 2, 3]], dtype=torch.uint8, device=bench.device).expand(rows, 3)
-    peers: dict[str, Work] = {"PyTorch": lambda: F.pad(x, (0, 13))}
+    peers = bench.eager_and_compiled(lambda x: F.pad(x, (0, 13)), x)
     return Contest(partial(ts.pad, x, ((0, 0), (0, 13))), peers, "fill", rows * 16)
 
 
@@ -98,7 +100,13 @@ def check(bench: Bench) -> Contest:
             x[-1] = 0
         return False
 
-    peers: dict[str, Work] = {"PyTorch": lambda: bool(torch.isfinite(x).all())}
+    def awaited(work: Work) -> Work:
+        return lambda: bool(work())
+
+    peers = {
+        name: awaited(work)
+        for name, work in bench.eager_and_compiled(lambda x: x.isfinite().all(), x).items()
+    }
     return Contest(partial(ts.check, x), peers, "read", x.nbytes, both_find_a_last_nan)
 
 
@@ -107,27 +115,32 @@ def small_call(bench: Bench) -> Contest:
     return Contest(partial(ts.matmul, a, a), {"PyTorch": lambda: a @ a}, "gemm", 2 * 8**3, calls=200)
 
 
+_MATVEC, _LINEAR = (Target(1.0, 0.95), Target(1.0)), Target(0.95)
+
 ROWS = [
-    Row("attention", partial(attention, length=33654), 0.85, 1.0),
-    Row("attention-9122", partial(attention, length=9122)),
-    Row("attention-causal", partial(attention, length=33654, causal=True)),
-    Row("attention-bshd", partial(attention, length=33654, layout="bshd")),
-    Row("attention-16x72", partial(attention, length=4096, heads=16, depth=72)),
-    Row("matvec", matvec, 0.95, 0.95),
-    Row("matvec-transposed", partial(matvec, view=lambda a: a.T), 0.95, 0.95),
-    Row("matvec-slice", partial(matvec, view=lambda a: a[:, 43_501:130_500]), 0.95, 0.95),
-    Row("matvec-8", partial(matvec, columns=8)),
-    Row("pad", pad, 2.0, 1.5),
-    Row("patch-embed", patch_embed, 10.0, 1.0),
-    Row("patch-embed-16", partial(patch_embed, side=16, features=1152), 10.0, 1.0),
-    Row("patch-embed-matmul", partial(patch_embed, as_matmul=True)),
-    Row("gemm", gemm, 0.8, 0.8),
-    Row("linear-5376-21504", partial(linear, given=5376, made=21504)),
-    Row("linear-7168-5376", partial(linear, given=7168, made=5376)),
-    Row("linear-5376-28672", partial(linear, given=5376, made=28672)),
-    Row("linear-14336-5376", partial(linear, given=14336, made=5376)),
-    Row("check", check, 0.85, 0.8, of_ceiling="always"),
-    Row("small-call", small_call),
+    Row("attention", partial(attention, length=33654), Target(1.05), Target(1.15)),
+    Row("attention-9122", partial(attention, length=9122), Target(1.05), Target(1.15)),
+    Row("attention-causal", partial(attention, length=33654, causal=True), Target(1.0)),
+    Row("attention-bshd", partial(attention, length=33654, layout="bshd"), Target(1.05)),
+    Row("attention-16x72", partial(attention, length=4096, heads=16, depth=72), Target(1.1)),
+    Row("attention-bf16", partial(attention, length=6500, dtype=torch.bfloat16), None, Target(1.3)),
+    # The target is for TRUESPAN_CUDA_KERNELS=mma.
+    Row("attention-flash", partial(attention, length=12362, beside_cudnn=False), Target(0.85)),
+    Row("matvec", matvec, *_MATVEC),
+    Row("matvec-transposed", partial(matvec, view=lambda a: a.T), *_MATVEC),
+    Row("matvec-slice", partial(matvec, view=lambda a: a[:, 43_501:130_500]), *_MATVEC),
+    Row("matvec-8", partial(matvec, columns=8), Target(3.5), Target(2.0)),
+    Row("pad", pad, Target(1.0, 0.85), Target(2.0)),
+    Row("patch-embed", patch_embed, Target(10.0), Target(1.3)),
+    Row("patch-embed-16", partial(patch_embed, side=16, features=1152), Target(10.0), Target(1.3)),
+    Row("patch-embed-matmul", partial(patch_embed, as_matmul=True), Target(0.9)),
+    Row("gemm", gemm, Target(0.95), Target(0.95)),
+    Row("linear-5376-21504", partial(linear, given=5376, made=21504), _LINEAR),
+    Row("linear-7168-5376", partial(linear, given=7168, made=5376), _LINEAR),
+    Row("linear-5376-28672", partial(linear, given=5376, made=28672), _LINEAR),
+    Row("linear-14336-5376", partial(linear, given=14336, made=5376), _LINEAR),
+    Row("check", check, Target(1.0, 0.85), Target(share=0.8)),
+    Row("small-call", small_call, Target(seconds=15e-6), Target(seconds=10e-6)),
 ]
 
 

@@ -41,7 +41,8 @@ def run(row: Row, bench: Bench, budget: float) -> Outcome:
         del theirs
     del ours
     # A ceiling that is the target takes turns with the row, as a peer does.
-    of_ceiling = row.aims_at_ceiling(bench)
+    target = row.cuda if bench.cuda else row.cpu
+    of_ceiling = target and target.share
     if contest.unmasked:
         rivals, rivals_amount = {"unmasked": contest.unmasked[0]}, contest.unmasked[1]
     else:
@@ -61,7 +62,6 @@ def run(row: Row, bench: Bench, budget: float) -> Outcome:
     peer = min(peer_seconds, key=peer_seconds.__getitem__)
     ratio = peer_seconds[peer] / seconds
     share = contest.amount / seconds / ceiling
-    target = row.cuda_target if bench.cuda else row.cpu_target
     return Outcome(
         row=row.name,
         call=str(plan).partition("\n")[0],
@@ -74,8 +74,8 @@ def run(row: Row, bench: Bench, budget: float) -> Outcome:
         ceiling=contest.ceiling,
         ceiling_rate=ceiling,
         share_of_ceiling=share,
-        target=None if target is None else f"{target}{'' if of_ceiling else 'x'}",
-        met=None if target is None else (share if of_ceiling else ratio) >= target,
+        target=str(target) if target else None,
+        met=target.is_met(ratio, share, seconds) if target else None,
         agrees=agrees,
         peak_bytes=peak,
         peer_peak_bytes=peer_peaks[peer],

@@ -43,6 +43,8 @@ def agrees():
         attention(x, x, x, scale=RANK + 1)
     with pytest.raises(ts.DTypeError, match="on rank 1"):
         attention(x, x, x.double() if RANK == 1 else x)
+    with pytest.raises(ts.DTypeError, match="no gradients"):
+        attention(x.clone().requires_grad_(RANK == 1), x, x)
     pair = dist.new_group([0, SIZE - 1])
     if RANK in (0, SIZE - 1):
         assert torch.equal(attention(x, x, x * RANK, group=pair), x * (SIZE - 1) / 2)
@@ -59,6 +61,15 @@ def outlives_rank_1(folder):
     Path(folder, str(RANK)).touch()
     while len(list(Path(folder).iterdir())) < SIZE - 1:
         time.sleep(0.05)
+    os._exit(0)
+
+
+def gives_up_on_rank_1():
+    x = torch.ones(1, 2, 5, 8)
+    if RANK == 1:
+        time.sleep(600)
+    with pytest.raises(ts.DeviceError, match="lost the ring"):
+        attention(x, x, x, timeout=1)
     os._exit(0)
 
 

@@ -1,5 +1,6 @@
 """Ring attention over gloo, in processes on this machine."""
 
+import contextlib
 import os
 import socket
 import subprocess
@@ -25,14 +26,25 @@ def test_the_ring_gives_what_one_process_does(ranks):
     assert done.stdout.count("agrees") == ranks, done.stderr[:3000]
 
 
-@pytest.mark.parametrize("ranks", [3, 5])
-def test_a_rank_that_dies_gives_the_others_an_error(ranks, tmp_path):
-    """torchrun would end the others itself."""
+@contextlib.contextmanager
+def started(ranks, *arguments):
+    """Without torchrun, which would end the other ranks itself when one fails."""
     group = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": str(ranks)}
-    command = [sys.executable, RING, "outlives_rank_1", tmp_path]
+    command = [sys.executable, RING, *arguments]
     processes = [subprocess.Popen(command, env=group | {"RANK": str(rank)}) for rank in range(ranks)]
     try:
-        assert [process.wait(120) for process in processes] == [int(rank == 1) for rank in range(ranks)]
+        yield processes
     finally:
         for process in processes:
             process.kill()
+
+
+@pytest.mark.parametrize("ranks", [3, 5])
+def test_a_rank_that_dies_gives_the_others_an_error(ranks, tmp_path):
+    with started(ranks, "outlives_rank_1", tmp_path) as processes:
+        assert [process.wait(120) for process in processes] == [int(rank == 1) for rank in range(ranks)]
+
+
+def test_the_timeout_covers_a_rank_that_never_calls():
+    with started(2, "gives_up_on_rank_1") as processes:
+        assert processes[0].wait(120) == 0

@@ -203,6 +203,8 @@ def test_files_that_cannot_be_read_are_named_with_the_cause(tmp_path):
         "torch": (get("model.pt"), "pickles"),
         "cut-header": (whole[:30], "truncated"),
         "cut-elements": (whole[:-1], "truncated"),
+        "cut-second": (whole + whole[:3], "truncated"),
+        "cut-complex": (whole.replace(b"<f4", b"<c8"), "truncated"),
         "future": (whole[:6] + b"\4" + whole[7:], "version 4.0"),
         "long-header": (whole[:6] + b"\2\0\xff\xff\xff\x7f", "at most 1048576"),
         "overflowing": (whole[:8] + struct.pack("<H", len(huge)) + huge, "1099511627776"),
@@ -228,6 +230,30 @@ def test_a_failure_keeps_the_old_output(tmp_path):
     assert "matmul(" in truespan("run matmul a.npy a.npy -o out.npy", status=2)
     assert "cannot write" in truespan("run pad a.npy -o absent/out.npy", status=2)
     assert (get("out.npy"), len(list(tmp_path.iterdir()))) == (b"old", 3)
+
+
+def test_no_output_takes_other_tensors_with_it():
+    safetensors.numpy.save_file({"a": A, "b": B}, "model.safetensors")
+    put("index.json", b'{"weight_map": {"a": "model.safetensors"}}')
+    before = {name: get(name) for name in ("a.npy", "model.safetensors", "index.json")}
+    for name in before:
+        assert "would replace" in truespan(f"check --json {name} b.npy", status=2)
+    assert "would be lost" in truespan("run pad a.npy -o model.safetensors:a", status=2)
+    assert {name: get(name) for name in before} == before
+    assert "would replace" in truespan("run matmul a.npy b.npy -o out.npy --json out.npy", status=2)
+    assert_same(np.load("out.npy"), A @ B)
+    assert "reserves" in truespan("run pad a.npy -o new.safetensors:__metadata__", status=2)
+    assert "regular file" in truespan("run pad a.npy -o /dev/null", status=2)
+
+
+def test_arrays_after_one_that_is_not_judged():
+    with open("several.npy", "wb") as file:
+        for array in (np.ones(3, "c8"), np.array(["text"]), np.zeros(2, "M8[s]"), np.array([np.nan])):
+            np.save(file, array)
+    assert [row["verdict"] for row in checked("several.npy", status=1)["tensors"]] == ["unjudged"] * 3 + [
+        "bad"
+    ]
+    assert "a.npy" not in truespan("check a.npy --min 2 --max 1", status=2)
 
 
 def test_an_input_may_be_the_output():

@@ -106,6 +106,35 @@ def test_a_small_call_is_left(form):
     assert not handle.rerouted
 
 
+def hundreds(*shape):
+    return mx.full(shape, 100, mx.float16)
+
+
+EDGES = {
+    "alpha": lambda: mx.addmm(hundreds(1), hundreds(3, 64), hundreds(64, 3), 1 / 64),
+    "no beta": lambda: mx.addmm(mx.full((3, 3), math.nan), r(3, 8), r(8, 3), 1, 0),
+    "bias alone": lambda: mx.fast.layer_norm(r(3, 8).astype(mx.float16), None, r(8), 1e-5),
+    "traced constant": lambda: mx.grad(lambda c: mx.pad(r(3), 2, constant_values=c).sum())(mx.array(1.0)),
+}
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("edge", EDGES)
+def test_edges_of_mlxs_meaning_are_kept(edge, mode):
+    expected = run(EDGES[edge])
+    with ts.patch(mx, mode=mode, always=True):
+        seen = run(EDGES[edge])
+    assert seen.dtype == expected.dtype
+    np.testing.assert_allclose(seen, expected, rtol=4e-3, atol=4e-3)
+
+
+def test_a_row_with_no_open_key_raises_no_alarm():
+    with ts.patch(mx, verify=True, always=True) as handle:
+        attend((1, 2, 5, 8), (1, 2, 5, 8), mask=mx.tri(5, 5, -1, dtype=mx.bool_))
+        with_weights(nn.GroupNorm(4, 8, pytorch_compatible=True))(r(2, 9, 8).astype(mx.bfloat16))
+    assert handle.verified["attention"] == 1
+
+
 def test_small_calls_stay_lazy():
     with ts.patch(mx):
         before = mx.get_active_memory()

@@ -58,8 +58,13 @@ def test_a_small_call_is_left_unless_all_are_wanted(form):
 @pytest.mark.parametrize("form", CALLS)
 def test_the_frameworks_own_results_pass(form, shared_device):
     name, call = CALLS[form]
-    if form in ("out", "baddbmm", "addmm"):
-        pytest.skip("PyTorch does more to this product than truespan's op does")
+    if form in ("baddbmm", "addmm"):
+        with (
+            ts.patch(torch, verify=True, window=WINDOW),
+            pytest.warns(UserWarning, match="cannot be verified"),
+        ):
+            run(call, shared_device)
+        return
     with ts.patch(torch, verify=True, window=WINDOW) as handle:
         run(call, shared_device)
     assert (handle.verified, handle.rerouted) == ({name: 1}, {})
@@ -111,8 +116,38 @@ def test_every_thread_is_reached():
     assert handle.rerouted == {"linear": 4}
 
 
+def test_patches_begin_and_end_under_busy_threads(python):
+    program = """
+        import threading, torch, truespan as ts
+        x, busy, sums = torch.ones(64, 64), True, set()
+        def work():
+            while busy:
+                sums.add((x @ x).softmax(0).sum().item())
+        threads = [threading.Thread(target=work) for _ in range(3)]
+        [thread.start() for thread in threads]
+        for _ in range(300):
+            with ts.patch(torch, always=True):
+                x @ x
+        busy = False
+        [thread.join() for thread in threads]
+        print(sums)
+    """
+    assert python(program) == "{64.0}"
+
+
+def test_the_dispatcher_is_restored(python):
+    program = """
+        import torch, truespan as ts
+        before = torch._C._dispatch_dump("aten::layer_norm")
+        with ts.patch(torch):
+            during = torch._C._dispatch_dump("aten::layer_norm")
+        print(during != before == torch._C._dispatch_dump("aten::layer_norm"))
+    """
+    assert python(program) == "True"
+
+
 def test_patches_nest_and_end():
-    call, before = CALLS["operator"][1], torch._C._dispatch_dump("aten::layer_norm")
+    call = CALLS["operator"][1]
     outer = ts.patch(torch, always=True)
     with ts.patch(torch) as inner:
         call()
@@ -121,7 +156,6 @@ def test_patches_nest_and_end():
     ts.unpatch(torch)
     call()
     assert (outer.rerouted, inner.rerouted, inner.left) == ({"matmul": 1}, {}, {"matmul": 1})
-    assert torch._C._dispatch_dump("aten::layer_norm") == before
 
 
 def test_gradients_stay_with_pytorch_under_one_warning():
@@ -172,6 +206,32 @@ def test_autocast_is_kept(shared_device):
             seen = [model[:end](x) for end in (1, 2, 3)]
     assert handle.rerouted == {"linear": 3, "layer_norm": 2, "softmax": 1}
     torch.testing.assert_close(seen, expected, rtol=0.03, atol=0.03)
+
+
+def in_f32_under_autocast():
+    a, v = r(72, 9), r(9)
+    with torch.autocast("cpu", torch.bfloat16):
+        return torch.mv(a, v)
+
+
+def hundreds(*shape):
+    return torch.full(shape, 100.0).half()
+
+
+EDGES = {
+    "alpha": lambda: torch.baddbmm(hundreds(1), hundreds(2, 3, 64), hundreds(2, 64, 3), alpha=1 / 64),
+    "empty vector": lambda: torch.cat([hundreds(3, 2), torch.tensor([])]),
+    "autocast": in_f32_under_autocast,
+    **{f"nearest {by}": lambda by=by: F.interpolate(r(1, 2, 9), scale_factor=by) for by in (3, 41, 47)},
+}
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("edge", EDGES)
+def test_edges_of_pytorchs_meaning_are_kept(edge, mode):
+    expected = run(EDGES[edge])
+    with ts.patch(torch, mode=mode, always=True):
+        torch.testing.assert_close(run(EDGES[edge]), expected)
 
 
 @pytest.mark.parametrize(

@@ -52,11 +52,14 @@ def test_generation_with_padding_and_a_cache(family, padding, cache, shared_devi
     torch.testing.assert_close(seen.logits, expected.logits, rtol=1e-4, atol=1e-4)
 
 
-def test_gradients_flow():
+@pytest.mark.parametrize("padding", [0, 4])
+@pytest.mark.parametrize("family", CONFIGS)
+def test_gradients_flow(family, padding):
     tokens = torch.randint(1, 99, (2, 11))
+    tokens[0, 11 - padding :] = 0
     expected, seen = (
-        torch.autograd.grad(model(tokens, labels=tokens).loss, model.parameters())
-        for model in models("llama", "cpu")
+        torch.autograd.grad(model(tokens, tokens > 0, labels=tokens).loss, model.parameters())
+        for model in models(family, "cpu")
     )
     torch.testing.assert_close(seen, expected, rtol=1e-4, atol=1e-4)
 

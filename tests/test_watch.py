@@ -1,5 +1,7 @@
 """`watch`, on PyTorch and MLX modules."""
 
+import copy
+import dataclasses
 import math
 
 import pytest
@@ -67,6 +69,21 @@ def test_growth_is_held_against_the_modules_own_earlier_calls(kit):
         with pytest.raises(ts.BadTensor, match=r"grew from 2700 to 3e\+04") as caught:
             model(x)
     assert (caught.value.module, caught.value.call, caught.value.index) == ("scale", 4, (1, 1))
+
+
+def test_a_copy_of_the_model_is_not_watched(kit):
+    model, scale, x = kit
+    with ts.watch(model):
+        other = copy.deepcopy(model)
+    scale.factor = math.inf
+    assert other(x)[0, 1].item() == math.inf
+
+
+def test_fields_of_a_dataclass_are_watched():
+    output = dataclasses.make_dataclass("Output", ["sample"])(torch.tensor([math.nan]))
+    model = torch.nn.Identity()
+    with ts.watch(model), pytest.raises(ts.BadTensor, match=r"output\.sample"):
+        model(output)
 
 
 def test_bad_arguments(kit):

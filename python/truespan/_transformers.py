@@ -13,17 +13,41 @@ from truespan import _native
 _MODELS, _MASKS = "transformers.modeling_utils", "transformers.masking_utils"
 
 
+def _with_gradients(
+    q: Any, k: Any, v: Any, mask: Any, is_causal: bool, options: dict[str, Any]
+) -> tuple[Any, None]:
+    """The same attention in PyTorch's ops."""
+    import torch
+    import torch.nn.functional as F
+
+    scale, softcap, sinks = options.get("scaling"), options.get("softcap"), options.get("s_aux")
+    dropout = options.get("dropout") or 0.0
+    if k.shape[1] != q.shape[1]:
+        k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
+    is_fused = softcap is None and sinks is None
+    if is_causal and not (is_fused and mask is None):
+        band = q.new_ones((q.shape[2], k.shape[2]), dtype=torch.bool).tril()
+        mask = band if mask is None else mask.where(band, float("-inf"))
+    if is_fused:
+        out = F.scaled_dot_product_attention(q, k, v, mask, dropout, is_causal and mask is None, scale=scale)
+        return out.transpose(1, 2).contiguous(), None
+    scores = (q @ k.mT).float() * (q.shape[3] ** -0.5 if scale is None else scale)
+    scores = scores if softcap is None else (scores / softcap).tanh() * softcap
+    least = torch.finfo(scores.dtype).min
+    if mask is not None:
+        scores = (scores + mask).clamp(least) if mask.is_floating_point() else scores.where(mask, least)
+    if sinks is not None:
+        scores = torch.cat([scores, sinks[:, None, None].expand(*scores.shape[:3], 1)], 3)
+    weights = F.dropout(scores.softmax(3)[..., : k.shape[2]], dropout)
+    return (weights.to(v.dtype) @ v).transpose(1, 2).contiguous(), None
+
+
 def _attention(
     module: Any, query: Any, key: Any, value: Any, attention_mask: Any, **options: Any
 ) -> tuple[Any, None]:
-    from transformers.integrations.sdpa_attention import sdpa_attention_forward
-
     from truespan._patch.torch.framework import FRAMEWORK
 
     bias, sinks = options.get("position_bias"), options.get("s_aux")
-    arrays = [array for array in (query, key, value, attention_mask, bias) if array is not None]
-    if options.get("dropout") or FRAMEWORK.objection(arrays):
-        return sdpa_attention_forward(module, query, key, value, attention_mask, **options)[0], None
     is_causal = options.get("is_causal")
     is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
     # A mask holds the causality itself, and a lone query comes after all its keys.
@@ -32,6 +56,9 @@ def _attention(
     if bias is not None and mask is not None:
         mask = bias + mask if mask.is_floating_point() else bias.where(mask, float("-inf"))
     mask = bias if mask is None else mask
+    arrays = [array for array in (query, key, value, mask, sinks) if array is not None]
+    if options.get("dropout") or FRAMEWORK.objection(arrays):
+        return _with_gradients(query, key, value, mask, is_causal, options)
     if mask is not None and mask.is_floating_point() and mask.dtype != query.dtype:
         mask = mask.float()
     # Under autocast, RoPE leaves q and k wider than v.

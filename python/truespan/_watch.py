@@ -1,6 +1,7 @@
 """Finds the first module of a model whose output goes bad."""
 
 import contextlib
+import dataclasses
 import fnmatch
 import math
 import numbers
@@ -19,10 +20,13 @@ _Observer = Callable[[Any], None]
 
 
 def _float_arrays(output: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """Each one among nested tuples, lists and dicts, with the subscripts that lead to it."""
+    """Each one among nested tuples, lists, dicts and dataclasses, with the subscripts that lead to it."""
     if isinstance(output, (Mapping, tuple, list)):
         for key, item in output.items() if isinstance(output, Mapping) else enumerate(output):
             yield from _float_arrays(item, f"{path}[{key!r}]")
+    elif dataclasses.is_dataclass(output):
+        for field in dataclasses.fields(output):
+            yield from _float_arrays(getattr(output, field.name, None), f"{path}.{field.name}")
     elif hasattr(output, "__dlpack__") and "float" in identify(output.dtype)[0]:
         yield path, output
 
@@ -68,7 +72,12 @@ def _is_on_metal(array: Any) -> bool:
 
 
 def _observe_torch(module: Any, observe: _Observer) -> Callable[[], None]:
-    remove: Callable[[], None] = module.register_forward_hook(lambda _, __, output: observe(output)).remove
+    def hook(called: Any, _: Any, output: Any) -> None:
+        # A copy of the module keeps its hooks.
+        if called is module:
+            observe(output)
+
+    remove: Callable[[], None] = module.register_forward_hook(hook).remove
     return remove
 
 
@@ -78,7 +87,9 @@ def _observe_mlx(module: Any, observe: _Observer) -> Callable[[], None]:
 
     def call(self: Any, *args: Any, **kwargs: Any) -> Any:
         output = own.__call__(self, *args, **kwargs)
-        observe(output)
+        # A copy of the module keeps the subclass.
+        if self is module:
+            observe(output)
         return output
 
     members = {"__call__": call, "__module__": own.__module__}

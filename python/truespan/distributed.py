@@ -43,6 +43,8 @@ class _Ring:
         return int(dist.get_global_rank(self.group, (self.rank + step) % self.size))
 
     def gather(self, shard: _Shard) -> list[_Shard]:
+        # Only a request can be given a timeout.
+        dist.barrier(self.group, async_op=True).wait(*self.timeout)
         shards = [shard] * self.size
         dist.all_gather_object(shards, shard, self.group)
         return shards
@@ -78,6 +80,10 @@ def _describe(q: Any, k: Any, v: Any, causal: bool | str, options: dict[str, Any
     try:
         if not all(isinstance(x, torch.Tensor) for x in (q, k, v)):
             raise ts.DTypeError("distributed.attention: q, k and v must be PyTorch tensors")
+        if torch.is_grad_enabled() and any(x.requires_grad for x in (q, k, v)):
+            raise ts.DTypeError(
+                "distributed.attention: it gives no gradients; use no_grad, or detach the inputs"
+            )
         if options["layout"] not in _SEQUENCE_AXES:
             raise ts.ShapeError("distributed.attention: the layout must be bhsd or bshd")
         ts.explain(ts.attention, q, k, v, causal="top_left" if causal is True else causal, **options)  # type: ignore[arg-type]

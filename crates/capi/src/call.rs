@@ -67,7 +67,8 @@ pub struct TruespanCall {
     pub buffer_limit: u64,
     /// The most groups in one launch.
     pub grid_limit: u64,
-    /// If this is set, nothing runs, and it is told the plan. `out` and any tensor's `data` may then be null.
+    /// If this is set, nothing runs, and it is told the plan. Any tensor's `data` may then be null, and so may
+    /// `out` if the op has an input.
     pub explain: *mut TruespanPlan,
     /// If this is set, `out` holds anyone's result, and is not written. Chosen elements are recomputed in
     /// f64, and a wrong one gives `TRUESPAN_STATUS_MISMATCH`.
@@ -75,14 +76,16 @@ pub struct TruespanCall {
 }
 
 // SAFETY: each starts with its size, and holds only numbers and raw pointers.
-unsafe impl Growing for TruespanPlan {}
+unsafe impl Growing for TruespanPlan {
+    const FIRST_SIZE: usize = 1848;
+}
 // SAFETY: likewise.
-unsafe impl Growing for TruespanVerdict {}
+unsafe impl Growing for TruespanVerdict {
+    const FIRST_SIZE: usize = 672;
+}
 // SAFETY: likewise.
-unsafe impl Growing for TruespanCall {}
-
-pub(crate) fn device_named(name: &str) -> Result<Device> {
-    if name == "best" { Device::best() } else { name.parse() }
+unsafe impl Growing for TruespanCall {
+    const FIRST_SIZE: usize = 72;
 }
 
 /// One call from C. Its pointers are as the crate asks, which is what makes its methods sound.
@@ -105,7 +108,7 @@ pub(crate) unsafe fn serve(
         let (options, device) = unsafe {
             let options = pointers::options(call, "call")?;
             let device = pointers::text(options.device, "call.device")?;
-            (options, device.map(device_named).transpose()?)
+            (options, device.map(str::parse::<Device>).transpose()?)
         };
         ensure!(
             options.explain.is_null() || options.verify.is_null(),

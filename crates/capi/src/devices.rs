@@ -4,7 +4,6 @@ use std::ffi::c_char;
 
 use truespan_core::error;
 
-use crate::call::device_named;
 use crate::pointers::{self, Growing, fixed, report};
 use crate::status::{TruespanStatus, guarded};
 
@@ -21,7 +20,9 @@ pub struct TruespanDevice {
 }
 
 // SAFETY: it starts with its size, and holds only numbers.
-unsafe impl Growing for TruespanDevice {}
+unsafe impl Growing for TruespanDevice {
+    const FIRST_SIZE: usize = 312;
+}
 
 /// The library's version, such as "0.1.0".
 #[unsafe(no_mangle)]
@@ -34,8 +35,8 @@ pub extern "C" fn truespan_version() -> *const c_char {
 pub unsafe extern "C" fn truespan_device(name: *const c_char, found: *mut TruespanDevice) -> TruespanStatus {
     // SAFETY: the pointers are C's.
     guarded("device", || unsafe {
-        let device =
-            device_named(pointers::text(name, "name")?.ok_or_else(|| error!(Shape, "name is null"))?)?;
+        let device: truespan::Device =
+            pointers::text(name, "name")?.ok_or_else(|| error!(Shape, "name is null"))?.parse()?;
         let described = TruespanDevice {
             size: 0,
             total_bytes: device.total_memory(),

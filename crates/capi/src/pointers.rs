@@ -16,14 +16,18 @@ const LONGEST_LIST: usize = 1 << 31;
 ///
 /// # Safety
 /// It must start with a `usize`, and all zero bytes must be a value of it.
-pub(crate) unsafe trait Growing: Sized {}
+pub(crate) unsafe trait Growing: Sized {
+    /// Its size in the release that brought it. A smaller one is a slip, such as the size of a pointer.
+    const FIRST_SIZE: usize;
+}
 
 /// The size that the caller's struct gives for itself.
 pub(crate) unsafe fn size_of_given<T: Growing>(given: *const T, name: &str) -> Result<usize> {
+    const { assert!(size_of::<usize>() <= T::FIRST_SIZE && T::FIRST_SIZE <= size_of::<T>()) };
     // SAFETY: the caller has seen that it is not null, and a `Growing` starts with its size.
     let size = unsafe { given.cast::<usize>().read_unaligned() };
     let is_plausible =
-        (size_of::<usize>()..=LARGEST_STRUCT).contains(&size) && size.is_multiple_of(align_of::<T>());
+        (T::FIRST_SIZE..=LARGEST_STRUCT).contains(&size) && size.is_multiple_of(align_of::<T>());
     ensure!(is_plausible, Shape, "{name}.size is {size}; set it to the struct's sizeof");
     Ok(size)
 }

@@ -34,6 +34,10 @@ static void bad_calls(DLTensor *out) {
   FAILS(SHAPE, "out", truespan_copy(F32(SHAPE(3), 1, 2, 3), out, NULL));
   FAILS(SHAPE, "overlap", truespan_softmax(out, 0, out, NULL));
   FAILS(DTYPE, "i64", truespan_add(PAIR, I64(SHAPE(2), 1, 2), out, NULL));
+  FAILS(DTYPE, "i64", truespan_max(PAIR, NULL, 0, false, I64(SCALAR, 0), NULL));
+  FAILS(DTYPE, "double", truespan_full(0x1p53, I64(SCALAR, 0), NULL));
+  FAILS(SHAPE, "first 1 entries",
+        truespan_max_pool(FLOATS(SHAPE(1, 1, 2)), LIST(uint64_t, 1), OPTIONS(TruespanSliding, .padding[2] = {1, 1}), out, NULL));
   FAILS(BAD_INDEX, "7", truespan_take(PAIR, I64(SHAPE(2), 0, 7), 0, out, NULL));
   FAILS(SHAPE, "widths is null", truespan_pad(PAIR, NULL, NULL, 0, out, NULL));
   FAILS(SHAPE, "pad", truespan_pad(PAIR, LIST(uint64_t, UINT64_MAX, 1), NULL, 0, out, NULL));
@@ -52,9 +56,7 @@ static void bad_calls(DLTensor *out) {
 static void other_releases(DLTensor *out) {
   FAILS(SHAPE, "call.size is 0", truespan_copy(PAIR, out, &(TruespanCall){0}));
 
-  size_t short_size = offsetof(TruespanCall, stream);
-  TruespanCall older = {.size = short_size, .window_limit = 1};
-  OK(truespan_copy(PAIR, out, &older));
+  FAILS(SHAPE, "call.size is 8", truespan_copy(PAIR, out, &(TruespanCall){.size = sizeof(TruespanCall *)}));
 
   struct {
     TruespanCall known;
@@ -64,9 +66,12 @@ static void other_releases(DLTensor *out) {
   newer.added = 1;
   FAILS(SHAPE, "later release", truespan_copy(PAIR, out, &newer.known));
 
-  TruespanPlan plan = {.size = offsetof(TruespanPlan, scratch_bytes), .scratch_bytes = 77};
-  OK(truespan_copy(PAIR, out, OPTIONS(TruespanCall, .explain = &plan)));
-  HOLDS(plan.launches == 1 && plan.scratch_bytes == 77);
+  struct {
+    TruespanPlan known;
+    uint64_t added;
+  } plan = {{.size = sizeof plan}, 77};
+  OK(truespan_copy(PAIR, out, OPTIONS(TruespanCall, .explain = &plan.known)));
+  HOLDS(plan.known.launches == 1 && plan.added == 77);
 }
 
 static void *fail_elsewhere(void *out) {

@@ -90,6 +90,8 @@ impl Arguments {
 
 /// A file that cannot be read does not stop the others.
 pub fn run(arguments: &Arguments) -> Result<Conclusion, Failure> {
+    // A bad range is no file's fault.
+    arguments.findings(&Tensor::from_slice::<f32>(&[], &[0])?, false, &ProgressBar::hidden())?;
     let style = ProgressStyle::with_template("{bar:24} {decimal_bytes}/{decimal_total_bytes} {wide_msg}")?;
     let progress = ProgressBar::new(0).with_style(style);
     let (mut tensors, mut unread) = (Vec::new(), Vec::new());

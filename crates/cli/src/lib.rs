@@ -15,6 +15,7 @@ mod signals;
 mod text;
 mod trials;
 mod units;
+mod whole_file;
 mod workloads;
 
 use std::ffi::OsString;
@@ -23,7 +24,8 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
-use crate::output::{WholeFile, complain};
+use crate::output::complain;
+use crate::whole_file::WholeFile;
 
 const FINE: u8 = 0;
 const FAULT_FOUND: u8 = 1;
@@ -87,7 +89,15 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
 }
 
 fn execute(Arguments { command, json }: Arguments) -> Result<u8, Failure> {
-    let json = json.map(WholeFile::prepare).transpose()?;
+    // `check --json *.npy` names a tensor's file, and `run` may only now write one there.
+    let spare_tensors = || match &json {
+        Some(path) if files::holds_tensors(path) => {
+            Err(format!("--json would replace the tensors in {}; name another file", path.display()))
+        }
+        _ => Ok(()),
+    };
+    spare_tensors()?;
+    let report = json.clone().map(WholeFile::prepare).transpose()?;
     let Conclusion { status, document } = match command {
         Command::Selftest(arguments) => selftest::run(&arguments)?,
         Command::Probe(arguments) => probe::run(&arguments)?,
@@ -96,8 +106,9 @@ fn execute(Arguments { command, json }: Arguments) -> Result<u8, Failure> {
         Command::Devices => devices::run()?,
         Command::Explain(arguments) => explain::run(&arguments)?,
     };
-    if let Some(json) = json {
-        json.save_json(document)?;
+    if let Some(report) = report {
+        spare_tensors()?;
+        report.save_json(document)?;
     }
     Ok(status)
 }

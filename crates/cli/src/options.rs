@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use truespan::{AttentionLayout, Call, Causal, ConvLayout, PadMode, Scalar, Tensor, ops};
 
 use crate::Failure;
@@ -19,14 +19,6 @@ impl FromStr for Numbers {
     }
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-#[value(rename_all = "snake_case")]
-enum Alignment {
-    Square,
-    TopLeft,
-    BottomRight,
-}
-
 /// A whole number keeps all its digits.
 pub fn parse_scalar(text: &str) -> Result<Scalar, &'static str> {
     text.parse().map(Scalar::Int).or_else(|_| text.parse().map(Scalar::Float)).map_err(|_| "give a number")
@@ -38,9 +30,9 @@ pub struct Attention {
     /// bhsd or bshd
     #[arg(long, default_value = "bhsd")]
     layout: AttentionLayout,
-    /// Hide later keys from each query
+    /// Hide later keys from each query: square, top_left or bottom_right
     #[arg(long, num_args = 0..=1, default_missing_value = "square")]
-    causal: Option<Alignment>,
+    causal: Option<Causal>,
     /// The factor on the scores [default: 1 over the root of the head dim]
     #[arg(long, allow_negative_numbers = true)]
     scale: Option<f64>,
@@ -48,13 +40,7 @@ pub struct Attention {
 
 impl Attention {
     pub fn call<'a>(&self, [q, k, v]: [&'a Tensor; 3]) -> Call<'a, ops::Attention> {
-        let causal = match self.causal {
-            None => Causal::No,
-            Some(Alignment::Square) => Causal::Square,
-            Some(Alignment::TopLeft) => Causal::TopLeft,
-            Some(Alignment::BottomRight) => Causal::BottomRight,
-        };
-        let call = truespan::attention(q, k, v).layout(self.layout).causal(causal);
+        let call = truespan::attention(q, k, v).layout(self.layout).causal(self.causal.unwrap_or_default());
         self.scale.into_iter().fold(call, |call, scale| call.scale(scale))
     }
 }

@@ -10,8 +10,9 @@ use serde_json::json;
 use truespan::{Call, Device, Op, Tensor};
 
 use crate::files::{self, Source, Target};
-use crate::output::{WholeFile, say};
+use crate::output::say;
 use crate::signals::Signals;
+use crate::whole_file::WholeFile;
 use crate::{Conclusion, FINE, Failure, options, text};
 
 #[derive(Args)]
@@ -101,6 +102,7 @@ impl Job<'_> {
 
 pub fn run(arguments: &Arguments) -> Result<Conclusion, Failure> {
     let target = arguments.output.as_ref().ok_or("say where the result goes, as in -o out.npy")?;
+    target.ensure_usable()?;
     let (file, interrupted) = (WholeFile::prepare(target.path.clone())?, Arc::new(AtomicBool::new(false)));
     let _signals = Signals::setting(&interrupted)?;
     let style = ProgressStyle::with_template("{spinner} {elapsed:>4} {wide_msg}")?;

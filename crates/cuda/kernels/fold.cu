@@ -49,18 +49,20 @@ DEVICE Numbers<2> scan_team(Number value) {
     return {lane ? plus(before, neighbours) : before, total};
 }
 
-struct Chunk {
+// WHOLE says that it fills the team's registers, and that `x` and the result lie in runs along it.
+template <bool WHOLE> struct Chunk {
     Coordinates<RANK> at;
     // Zero for a team that has no chunk.
     int length;
     Run<In, VECTOR> x[ROUNDS];
 
     DEVICE int first(int round) const { return (round * MEMBERS + member()) * VECTOR; }
-    DEVICE int count(int round) const { return length - first(round); }
-    DEVICE i64 offset(const Params& p, Track track, int round) const { return at.dot(p.strides[track]) + first(round) * p.steps[track]; }
+    DEVICE int count(int round) const { return WHOLE ? VECTOR : length - first(round); }
+    DEVICE i64 step(const Params& p, Track track) const { return WHOLE && track <= X ? 1 : p.steps[track]; }
+    DEVICE i64 offset(const Params& p, Track track, int round) const { return at.dot(p.strides[track]) + first(round) * step(p, track); }
 
     template <class T, int COUNT> DEVICE void read(const Params& p, Track track, int round, Run<T, COUNT>& run) const {
-        run.read(static_cast<const T*>(p.inputs[track - X]) + offset(p, track, round), p.steps[track], count(round));
+        run.read(static_cast<const T*>(p.inputs[track - X]) + offset(p, track, round), step(p, track), count(round));
     }
 
     DEVICE Numbers<4> gather() const {
@@ -92,7 +94,7 @@ struct Chunk {
             Run<Bias, EACH> biases;
             if (HAS_WEIGHT) read(p, WEIGHT, round, weights);
             if (HAS_BIAS) read(p, BIAS, round, biases);
-            write_run<VECTOR>(p.out + offset(p, OUT, round), p.steps[OUT], count(round), [&](int i) {
+            write_run<VECTOR>(p.out + offset(p, OUT, round), step(p, OUT), count(round), [&](int i) {
                 Number result = applied({cast<Number>(x[round][i]), found[0], found[1], found[2]})[0];
                 if (HAS_WEIGHT) result = times(result, cast<Number>(weights[i % EACH]));
                 return HAS_BIAS ? plus(result, cast<Number>(biases[i % EACH])) : result;
@@ -111,17 +113,14 @@ struct Chunk {
             for (int i = 0; i < VECTOR; ++i) sums[i] = plus(i ? sums[i - 1] : 0, i < count(round) ? cast<Number>(x[round][i]) : 0);
             const Numbers<2> others = scan_team(sums[VECTOR - 1]);
             const Number start = plus(before, others[0]);
-            write_run<VECTOR>(p.out + offset(p, OUT, round), p.steps[OUT], count(round), [&](int i) { return plus(rounded, plus(start, sums[i])); });
+            write_run<VECTOR>(p.out + offset(p, OUT, round), step(p, OUT), count(round), [&](int i) { return plus(rounded, plus(start, sums[i])); });
             before = plus(before, others[1]);
         }
     }
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS) fold(const __grid_constant__ Params p) {
-    const i64 index = i64(blockIdx.x) * TEAMS + team(), chunks = p.rows * p.chunks;
-    Chunk chunk{Coordinates<RANK>(min(index, chunks - 1), p.extents)};
-    const i64 start = FUSED ? 0 : chunk.at.dot(p.strides[CHUNK]) * p.chunk;
-    chunk.length = index < chunks ? min(p.length - start, p.chunk) : 0;
+template <bool WHOLE> DEVICE void fold_chunk(const Params& p, const Coordinates<RANK>& at, i64 start, int length) {
+    Chunk<WHOLE> chunk{at, length};
 #pragma unroll
     for (int round = 0; round < ROUNDS; ++round) chunk.read(p, X, round, chunk.x[round]);
 
@@ -135,4 +134,15 @@ extern "C" __global__ void __launch_bounds__(THREADS) fold(const __grid_constant
     if (LOCATES) kept.position = p.first_position + start + i32(kept.state[2]);
     if (FUSED) conclude(p, chunk.at, kept);
     else *own = kept;
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) fold(const __grid_constant__ Params p) {
+    const i64 index = i64(blockIdx.x) * TEAMS + team(), chunks = p.rows * p.chunks;
+    const Coordinates<RANK> at(min(index, chunks - 1), p.extents);
+    const i64 start = FUSED ? 0 : at.dot(p.strides[CHUNK]) * p.chunk;
+    const int length = index < chunks ? min(p.length - start, p.chunk) : 0;
+    // Only a team that is the whole block can choose for itself, since barriers follow.
+    const bool lies_in_runs = p.steps[X] == 1 && (!SPREADS || p.steps[OUT] == 1);
+    if (!FUSED && TEAMS == 1 && lies_in_runs && length == ROUNDS * MEMBERS * VECTOR) fold_chunk<true>(p, at, start, length);
+    else fold_chunk<false>(p, at, start, length);
 }

@@ -62,6 +62,15 @@ pub fn writable(array: &Object<'_>) -> PyResult<PyTensor> {
     })
 }
 
+fn length(shape: Args<'_, '_>, axis: usize) -> PyResult<f64> {
+    shape.get_borrowed_item(axis)?.extract::<u64>().map(|length| length as f64)
+}
+
+/// The axis of the channels, and the first of space.
+fn first_axes(shape: Args<'_, '_>, channels_last: bool) -> (usize, usize) {
+    if channels_last { (shape.len().saturating_sub(1), 1) } else { (1, 2) }
+}
+
 /// Bytes that a conv's padded input, unfolded input and result do not pass, at 4 to an element. Each axis
 /// is counted with the least `stride`, and with the most `padding` on both sides. A patch asks this of every
 /// conv, which in Python would double its detour.
@@ -73,10 +82,7 @@ pub fn conv_bound(
     padding: u64,
     channels_last: bool,
 ) -> PyResult<f64> {
-    let length = |shape: Args<'_, '_>, axis| {
-        shape.get_borrowed_item(axis)?.extract::<u64>().map(|length| length as f64)
-    };
-    let (channel, space) = if channels_last { (x.len().saturating_sub(1), 1) } else { (1, 2) };
+    let (channel, space) = first_axes(x, channels_last);
     let (mut padded, mut positions, mut taps) = (length(x, 0)?, length(x, 0)?, 1.0);
     for axis in (space..).take(x.len().saturating_sub(2)) {
         let length_with_padding = length(x, axis)? + 2.0 * padding as f64;
@@ -86,4 +92,24 @@ pub fn conv_bound(
     }
     let channels = length(x, channel)?;
     Ok(4.0 * (padded * (channels + 15.0)).max(positions * (channels * taps).max(length(w, 0)?)))
+}
+
+/// As [`conv_bound`], for a transposed conv with at most this `stride` and `dilation` on each axis.
+#[pyfunction]
+pub fn conv_transpose_bound(
+    x: Args<'_, '_>,
+    w: Args<'_, '_>,
+    stride: u64,
+    dilation: u64,
+    groups: u64,
+    channels_last: bool,
+) -> PyResult<f64> {
+    let (channel, space) = first_axes(x, channels_last);
+    let (mut positions, mut taps) = (length(x, 0)?, 1.0);
+    for axis in (space..).take(x.len().saturating_sub(2)) {
+        positions *= length(x, axis)? * stride as f64 + 2.0 * length(w, axis)? * dilation as f64;
+        taps *= length(w, axis)?;
+    }
+    let channels = length(w, 0)?.max(length(w, channel)?) * groups as f64;
+    Ok(4.0 * positions * (channels * taps + 15.0))
 }

@@ -33,7 +33,7 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
-        audit::{conv_bound, measure, parts, placeholder, verify, writable},
+        audit::{conv_bound, conv_transpose_bound, measure, parts, placeholder, verify, writable},
         explain::{Plan, explain},
         limits::{LimitsScope, unlimited, window_limit},
         ops::attention::{attention, merge_attention, rope},

@@ -9,9 +9,10 @@ use crate::failure::{ensure, guarded};
 use crate::{Object, arguments};
 
 /// The module's functions that make no plan.
-const NOT_OPS: [&str; 13] = [
+const NOT_OPS: [&str; 14] = [
     "command_line",
     "conv_bound",
+    "conv_transpose_bound",
     "explain",
     "measure",
     "parts",

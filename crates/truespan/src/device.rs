@@ -140,10 +140,11 @@ impl fmt::Debug for Device {
 impl FromStr for Device {
     type Err = Error;
 
-    /// Takes `cpu`, `cuda`, `cuda:N`, `wgpu` and `wgpu:N`.
+    /// Takes `cpu`, `cuda`, `cuda:N`, `wgpu`, `wgpu:N` and `best`.
     fn from_str(name: &str) -> Result<Self> {
         let (family, ordinal) = name.split_once(':').unwrap_or((name, "0"));
         match (family, ordinal.parse()) {
+            _ if name == "best" => Self::best(),
             ("cpu", Ok(0)) => Self::cpu(),
             ("cuda", Ok(ordinal)) => Self::cuda(ordinal),
             ("wgpu", Ok(ordinal)) => Self::wgpu(ordinal),

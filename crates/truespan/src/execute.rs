@@ -1,7 +1,5 @@
 //! Runs an op whose tensors all lie on one device.
 
-use std::sync::{Arc, PoisonError, RwLockReadGuard, RwLockWriteGuard};
-
 use smallvec::SmallVec;
 use truespan_core::plan::{Schedule, Summary};
 use truespan_core::problem::map::MapOp;
@@ -10,7 +8,6 @@ use truespan_core::{Bindings, Context, DType, Layout, Result, Storage, Stream, e
 
 use crate::memory::Source;
 use crate::ops::{Definition, Slot, Step};
-use crate::tensor::Tenure;
 use crate::{Allocator, Device, Limits, Tensor};
 
 /// The caller's choices that every step of a call follows.
@@ -69,41 +66,6 @@ impl Setting<'_> {
         native.device().backend.order(default, own)?;
         let outcome = work();
         native.device().backend.order(own, default).and(outcome)
-    }
-}
-
-/// Shared access to a call's inputs and sole access to its outputs.
-pub(crate) struct Access<'t> {
-    _reading: SmallVec<[RwLockReadGuard<'t, Tenure>; 4]>,
-    _writing: SmallVec<[RwLockWriteGuard<'t, Tenure>; 2]>,
-}
-
-impl<'t> Access<'t> {
-    pub fn take(inputs: &[&'t Tensor], outs: [Option<&'t Tensor>; 2]) -> Result<Self> {
-        let outs = || outs.into_iter().flatten();
-        let mut storages: SmallVec<[_; 5]> =
-            inputs.iter().copied().chain(outs()).map(|tensor| &tensor.shared).collect();
-        // One order for every thread rules out deadlock.
-        storages.sort_by_key(|shared| Arc::as_ptr(shared));
-        storages.dedup_by_key(|shared| Arc::as_ptr(shared));
-        let (mut reading, mut writing) = (SmallVec::<[_; 4]>::new(), SmallVec::<[_; 2]>::new());
-        for shared in storages {
-            if outs().any(|out| Arc::ptr_eq(shared, &out.shared)) {
-                writing.push(shared.access.write().unwrap_or_else(PoisonError::into_inner));
-            } else {
-                reading.push(shared.access.read().unwrap_or_else(PoisonError::into_inner));
-            }
-        }
-        ensure!(
-            reading
-                .iter()
-                .map(|held| **held)
-                .chain(writing.iter().map(|held| **held))
-                .all(|held| held != Tenure::Ended),
-            Device,
-            "a borrowed tensor has outlived its scope; copy it inside the scope"
-        );
-        Ok(Self { _reading: reading, _writing: writing })
     }
 }
 

@@ -41,7 +41,13 @@ pub(crate) fn cuda(ordinal: usize) -> Result<&'static dyn Backend> {
     use truespan_cuda::{Cores, Gpu};
 
     static OPEN: Opened<Gpu> = Opened::new("cuda");
-    Ok(OPEN.get(ordinal, || Gpu::open(ordinal, Cores::Hopper))?)
+    let most = || match std::env::var("TRUESPAN_CUDA_KERNELS").unwrap_or_default().as_str() {
+        "" | "hopper" => Ok(Cores::Hopper),
+        "mma" => Ok(Cores::Mma),
+        "general" => Ok(Cores::General),
+        other => Err(error!(Device, "TRUESPAN_CUDA_KERNELS is {other:?}; use hopper, mma or general")),
+    };
+    Ok(OPEN.get(ordinal, || Gpu::open(ordinal, most()?))?)
 }
 
 /// The adapter, and whether it is software.

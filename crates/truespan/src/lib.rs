@@ -43,6 +43,7 @@
 
 #![warn(missing_docs)]
 
+mod access;
 #[doc(hidden)]
 #[allow(missing_docs)]
 pub mod audit;

@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use truespan_core::overlap::overlaps_itself;
 use truespan_core::{Layout, Result, ensure};
 
-use crate::tensor::{Shared, Tenure};
+use crate::access::Tenure;
+use crate::tensor::Shared;
 use crate::{Device, Element, RawView, Tensor};
 
 /// Lends memory that lives for `'env` to tensors, until its [`scope`] ends.

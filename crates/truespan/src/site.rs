@@ -4,7 +4,8 @@ use smallvec::SmallVec;
 use truespan_core::overlap::{overlaps_itself, views_overlap};
 use truespan_core::{DType, Error, Layout, Result, ensure};
 
-use crate::execute::{self, Access, Setting};
+use crate::access::Access;
+use crate::execute::{self, Setting};
 use crate::inputs::Inputs;
 use crate::journey::Journey;
 use crate::ops::{Definition, Output};

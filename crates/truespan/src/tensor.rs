@@ -9,6 +9,7 @@ use truespan_core::problem::View;
 use truespan_core::storage::adopt;
 use truespan_core::{DType, Index, Layout, Result, Storage, Stream, ensure, error};
 
+use crate::access::Tenure;
 use crate::element::{as_bytes, as_bytes_mut};
 use crate::memory::Source;
 use crate::{Device, DeviceKind, Element, RawView, transfer};
@@ -29,16 +30,6 @@ pub(crate) struct Shared {
     pub native: bool,
     /// Held while an op reads or writes the storage, so that threads cannot race on it.
     pub access: RwLock<Tenure>,
-}
-
-/// How much of a storage may be used.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Tenure {
-    Whole,
-    /// It was borrowed as a view with gaps, which belong to someone else.
-    ElementsOnly,
-    /// It was borrowed, and has been given back.
-    Ended,
 }
 
 impl Tensor {

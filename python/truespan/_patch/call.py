@@ -23,7 +23,9 @@ class Call:
     order: Sequence[int] | None = None
     """The result's axes from the outermost in memory, if it is not row-major."""
     finish: Callable[[Any], Any] | None = None
-    """What the framework still has to do to the result. Such a call cannot be verified."""
+    """What the framework still has to do to the result. Such a call needs `judged` to be verified."""
+    judged: Callable[[Any], Any] | None = None
+    """Makes the framework's own result into what the op should give."""
 
     @property
     def name(self) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -17,11 +18,20 @@ from truespan._verify import verify
 
 TRACED = "it is being traced"
 _UNSERVED = "truespan lacks this form of it"
+_UNVERIFIABLE = "it is more than one of truespan's ops, and so cannot be verified"
+
+
+class _Caller:
+    """Lives as long as a thread that has met a hook."""
 
 
 class _ThreadState(threading.local):
     is_serving = False
     """Whether the framework's functions are being called for a call that was rerouted."""
+
+    def __init__(self, callers: weakref.WeakSet[_Caller]) -> None:
+        self.caller = _Caller()
+        callers.add(self.caller)
 
 
 class Framework(split.Runner):
@@ -30,7 +40,8 @@ class Framework(split.Runner):
     def __init__(self) -> None:
         self.handle: Patch | None = None
         self._handles: list[Patch] = []
-        self._lock, self._thread = threading.RLock(), _ThreadState()
+        self._callers: weakref.WeakSet[_Caller] = weakref.WeakSet()
+        self._lock, self._thread = threading.RLock(), _ThreadState(self._callers)
 
     def install(self) -> None:
         """Puts a `hooked` function in place of each that has a rule."""
@@ -52,6 +63,11 @@ class Framework(split.Runner):
 
     def run_ours(self, call: Call, shape: tuple[int, ...], device: str | None) -> Any:
         return call.op(**call.arguments(), device=device)
+
+    def has_other_callers(self) -> bool:
+        """Whether a thread besides this one has met a hook, and may be inside one now."""
+        own = self._thread.caller
+        return len(self._callers) > (own in self._callers)
 
     def add(self, handle: Patch) -> None:
         with self._lock:
@@ -105,13 +121,15 @@ class Framework(split.Runner):
         finally:
             self._thread.is_serving = False
         handle.left[name] += 1
-        is_readable = call and not call.finish and (not objection or self.can_verify(objection))
+        is_readable = (
+            call and (call.judged or not call.finish) and (not objection or self.can_verify(objection))
+        )
         if call and is_wanted and is_readable and handle._verifies:
             return self._verified(call, shape, handle, own)
         # What the framework refuses needs no warning.
         result = own()
         if widest > window:
-            handle._warn(name, objection or _UNSERVED)
+            handle._warn(name, objection or (_UNVERIFIABLE if call else _UNSERVED))
         return result
 
     def _examine(
@@ -153,7 +171,8 @@ class Framework(split.Runner):
         self._thread.is_serving = True
         try:
             result = own()
-            verify(call.op, **call.arguments(), result=result.reshape(shape))
+            judged = call.judged(result) if call.judged else result
+            verify(call.op, **call.arguments(), result=judged.reshape(shape))
         finally:
             self._thread.is_serving = False
         handle.verified[call.name] += 1

@@ -3,11 +3,11 @@
 use std::ffi::c_char;
 
 use dlpark::ffi::DLTensor;
-use truespan::{self as ts, Causal};
+use truespan as ts;
 use truespan_core::error;
 
 use crate::call::{TruespanCall, serve};
-use crate::pointers::{self, Growing, list, named, text};
+use crate::pointers::{self, Growing, list, named};
 use crate::status::TruespanStatus;
 
 /// The options of attention. Zero is each field's default, and a null pointer to it that of all.
@@ -38,16 +38,8 @@ pub struct TruespanAttention {
 }
 
 // SAFETY: it starts with its size, and holds only numbers and raw pointers.
-unsafe impl Growing for TruespanAttention {}
-
-fn causal(name: Option<&str>) -> ts::Result<Causal> {
-    match name {
-        None => Ok(Causal::No),
-        Some("square") => Ok(Causal::Square),
-        Some("top_left") => Ok(Causal::TopLeft),
-        Some("bottom_right") => Ok(Causal::BottomRight),
-        Some(other) => Err(error!(Shape, "unknown causal {other:?}; use square, top_left or bottom_right")),
-    }
+unsafe impl Growing for TruespanAttention {
+    const FIRST_SIZE: usize = 88;
 }
 
 fn reach(keys: i64) -> ts::Result<Option<u64>> {
@@ -72,7 +64,7 @@ pub unsafe extern "C" fn truespan_attention(
             let given = pointers::options(options, "options")?;
             let (mask, lse) =
                 (request.optional(given.mask, "mask")?, request.import(given.lse, "lse", true)?);
-            let mut op = ts::attention(&q, &k, &v).causal(causal(text(given.causal, "causal")?)?);
+            let mut op = ts::attention(&q, &k, &v).causal(named(given.causal, "causal")?);
             if given.scale != 0.0 {
                 op = op.scale(given.scale);
             }

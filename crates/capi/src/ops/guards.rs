@@ -25,7 +25,9 @@ pub struct TruespanFindings {
 }
 
 // SAFETY: it starts with its size, and holds only numbers.
-unsafe impl Growing for TruespanFindings {}
+unsafe impl Growing for TruespanFindings {
+    const FIRST_SIZE: usize = 544;
+}
 
 /// Looks for NaN, infinity and values outside `min` to `max`, in one pass, and waits for the answer. Any gives
 /// `TRUESPAN_STATUS_BAD_TENSOR`. Either bound may be infinite. `name`, which the message uses, and `findings`

@@ -33,9 +33,27 @@ pub struct TruespanSliding {
 }
 
 // SAFETY: it starts with its size, and holds only numbers and raw pointers.
-unsafe impl Growing for TruespanSliding {}
+unsafe impl Growing for TruespanSliding {
+    const FIRST_SIZE: usize = 152;
+}
 
 impl TruespanSliding {
+    /// The caller's options for `x`, and its number of axes of space.
+    unsafe fn of(x: &Tensor, options: *const Self) -> ts::Result<(Self, usize)> {
+        // SAFETY: the pointer is C's.
+        let (given, rank) = (unsafe { pointers::options(options, "options") }?, spatial_rank(x)?);
+        let Self { stride, padding, dilation, output_padding, .. } = &given;
+        let is_unused = |axis: usize| {
+            stride[axis].max(dilation[axis]) <= 1 && (padding[axis], output_padding[axis]) == ([0; 2], 0)
+        };
+        ensure!(
+            (rank..3).all(is_unused),
+            Shape,
+            "x has {rank} axes of space; give options for the first {rank} entries only"
+        );
+        Ok((given, rank))
+    }
+
     fn padding(&self, rank: usize) -> Vec<(u64, u64)> {
         super::pairs(self.padding[..rank].as_flattened())
     }
@@ -69,7 +87,7 @@ pub unsafe extern "C" fn truespan_conv(
         serve("conv", out, call, |request| {
             let (x, w, bias) =
                 (request.input(x, "x")?, request.input(w, "w")?, request.optional(bias, "bias")?);
-            let (given, rank) = (pointers::options(options, "options")?, spatial_rank(&x)?);
+            let (given, rank) = TruespanSliding::of(&x, options)?;
             ensure!(given.output_padding == [0; 3], Shape, "output_padding is for conv_transpose");
             request.finish(
                 ts::conv(&x, &w, bias.as_ref())
@@ -99,7 +117,7 @@ pub unsafe extern "C" fn truespan_conv_transpose(
         serve("conv_transpose", out, call, |request| {
             let (x, w, bias) =
                 (request.input(x, "x")?, request.input(w, "w")?, request.optional(bias, "bias")?);
-            let (given, rank) = (pointers::options(options, "options")?, spatial_rank(&x)?);
+            let (given, rank) = TruespanSliding::of(&x, options)?;
             ensure!(given.padding_mode.is_null(), Shape, "padding_mode is for conv");
             request.finish(
                 ts::conv_transpose(&x, &w, bias.as_ref())
@@ -124,8 +142,9 @@ unsafe fn pool(
     // SAFETY: the pointers are C's.
     unsafe {
         serve(name, out, call, |request| {
-            let (x, given) = (request.input(x, "x")?, pointers::options(options, "options")?);
-            let kernel = list(kernel, spatial_rank(&x)?, "kernel")?;
+            let x = request.input(x, "x")?;
+            let (given, rank) = TruespanSliding::of(&x, options)?;
+            let kernel = list(kernel, rank, "kernel")?;
             let is_plain = given.dilation.iter().chain([&given.groups]).all(|&each| each <= 1)
                 && given.padding_mode.is_null()
                 && given.output_padding == [0; 3];

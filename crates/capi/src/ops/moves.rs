@@ -3,13 +3,24 @@
 use std::ffi::c_char;
 
 use dlpark::ffi::DLTensor;
-use truespan::{self as ts, Call, Sections, ops};
+use truespan::{self as ts, Call, DType, Sections, ops};
 use truespan_core::ensure;
 
 use crate::call::{Request, TruespanCall, serve};
 use crate::pointers::{list, named};
 use crate::status::{TruespanStatus, guarded};
 use crate::tensor::import;
+
+/// C may already have rounded a larger integer on its way into a double.
+fn unrounded(value: f64, dtype: DType) -> ts::Result<f64> {
+    let is_exact = !matches!(dtype, DType::I64 | DType::U64) || value.abs() < 2f64.powi(53);
+    ensure!(
+        is_exact,
+        DType,
+        "a double does not hold every {dtype} near {value}; copy a broadcast tensor instead"
+    );
+    Ok(value)
+}
 
 /// Copies `x` into `out`, and casts it to that dtype.
 #[unsafe(no_mangle)]
@@ -43,7 +54,8 @@ pub unsafe extern "C" fn truespan_pad(
         serve("pad", out, call, |request| {
             let x = request.input(x, "x")?;
             let widths = super::pairs(list(widths, 2 * x.rank(), "widths")?);
-            request.finish(ts::pad(&x, &widths).mode(named(mode, "mode")?).value(value))
+            request
+                .finish(ts::pad(&x, &widths).mode(named(mode, "mode")?).value(unrounded(value, x.dtype())?))
         })
     }
 }
@@ -148,7 +160,8 @@ pub unsafe extern "C" fn truespan_full(
     // SAFETY: the pointers are C's.
     unsafe {
         serve("full", out, call, |request| {
-            request.finish(ts::full(request.out()?.shape(), value, request.out()?.dtype()))
+            let out = request.out()?;
+            request.finish(ts::full(out.shape(), unrounded(value, out.dtype())?, out.dtype()))
         })
     }
 }

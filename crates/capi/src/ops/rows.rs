@@ -24,8 +24,7 @@ unsafe fn reduce(
             if !axes.is_null() || count > 0 {
                 reduction = reduction.axes(list(axes, count, "axes")?);
             }
-            let dtype =
-                request.out_dtype().filter(|_| matches!(name, "sum" | "mean" | "max" | "min" | "cumsum"));
+            let dtype = request.out_dtype().filter(|_| matches!(name, "sum" | "mean" | "cumsum"));
             request.finish(dtype.into_iter().fold(reduction, |reduction, dtype| reduction.dtype(dtype)))
         })
     }

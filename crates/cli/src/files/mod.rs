@@ -19,6 +19,7 @@ use crate::{Failure, text};
 
 const PICKLE: &str =
     "it holds a pickle, which is never read because that can run code; save it as .npy or .safetensors";
+const ZIP: &[u8] = b"PK\x03\x04";
 const NAMES_LISTED: usize = 8;
 
 /// One tensor of a file.
@@ -69,6 +70,15 @@ fn map(path: &Path) -> Result<Mapped, Failure> {
     }
 }
 
+/// Whether a file is of a kind that is read here, even if it is damaged.
+pub fn holds_tensors(path: &Path) -> bool {
+    let is_marked = |bytes: &[u8]| {
+        bytes.starts_with(npy::MAGIC) || bytes.starts_with(ZIP) || safetensors::is_likely(bytes)
+    };
+    map(path).is_ok_and(|file| is_marked(file.bytes()))
+        || Source { path: path.into(), name: None }.read().is_ok()
+}
+
 impl Source {
     pub fn entries(&self) -> Result<Vec<Entry>, Failure> {
         self.read().map_err(|cause| self.blame(cause))
@@ -85,7 +95,7 @@ impl Source {
             bytes if safetensors::is_likely(bytes) => safetensors::entries(&file),
             [] => Err("it is empty".into()),
             [0x80, 2..=5, ..] => Err(PICKLE.into()),
-            [b'P', b'K', 3, 4, ..] => {
+            bytes if bytes.starts_with(ZIP) => {
                 Err("it is a zip archive, as .npz and PyTorch's pickles are; unzip a .npz, or save a .safetensors".into())
             }
             bytes if bytes.starts_with(b"version https://git-lfs") => Err("it is a Git LFS pointer; fetch its file".into()),
@@ -147,6 +157,25 @@ impl From<&OsStr> for Target {
 }
 
 impl Target {
+    /// Fails if the result could not go there, or would take other tensors with it.
+    pub fn ensure_usable(&self) -> Result<(), Failure> {
+        let old = Source { path: self.path.clone(), name: None };
+        if fs::metadata(&self.path).is_ok_and(|found| !found.is_file()) {
+            return Err(old.blame("it is not a regular file; name one for the result"));
+        }
+        if self.name.as_deref() == Some("__metadata__") {
+            return Err(old.blame("the format reserves that name; choose another"));
+        }
+        let mut others = old.read().unwrap_or_default();
+        others.retain(|entry| entry.name.is_some() && entry.name != self.name);
+        match others.is_empty() {
+            true => Ok(()),
+            false => Err(
+                old.blame(format!("its other tensors would be lost; name a new file ({})", listing(&others)))
+            ),
+        }
+    }
+
     /// Writes the header into an empty file, and gives the tensor that follows it.
     pub fn lay_out(&self, mut file: &File, shape: &[u64], dtype: DType) -> Result<Tensor, Failure> {
         let preamble = match &self.name {

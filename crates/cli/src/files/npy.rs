@@ -43,6 +43,12 @@ fn header(bytes: &[u8]) -> Result<(Header<'_>, usize), Failure> {
     Ok((literal::parse(text).map_err(|cause| format!("its header is malformed: {cause}"))?, start + length))
 }
 
+/// The size of an element of a type such as `c8`, `U3` or `M8[ns]`. A record's is not worked out.
+fn item_bytes(code: &str) -> Option<u64> {
+    let count: u64 = code.get(1..)?.split('[').next()?.parse().ok()?;
+    count.checked_mul(if code.starts_with('U') { 4 } else { 1 })
+}
+
 /// The arrays of a file. There are several if `numpy.save` was called on it more than once.
 pub fn entries(file: &Mapped) -> Result<Vec<Entry>, Failure> {
     let (mut entries, mut at) = (Vec::new(), 0);
@@ -54,8 +60,14 @@ pub fn entries(file: &Mapped) -> Result<Vec<Entry>, Failure> {
         let (name, descr) = (entries.len().to_string(), String::from_utf8_lossy(descr));
         let code = descr.strip_prefix(['<', '>', '|', '=']).unwrap_or(&descr);
         let Some(&(_, dtype)) = DTYPES.iter().find(|row| row.0 == code) else {
-            entries.push(Entry { name: Some(name), shape, elements: Elements::Foreign(descr.into()) });
-            break;
+            let bytes = item_bytes(code)
+                .map(|item| file.tensor((at + length) as u64, &[&shape[..], &[item]].concat(), DType::U8));
+            entries.push(Entry { name: Some(name), shape, elements: Elements::Foreign(descr.to_string()) });
+            match bytes {
+                Some(bytes) => at += length + bytes?.count() as usize,
+                None => at = file.bytes().len(),
+            }
+            continue;
         };
         let mut axes: Vec<usize> = (0..shape.len()).collect();
         if is_fortran {
@@ -67,6 +79,9 @@ pub fn entries(file: &Mapped) -> Result<Vec<Entry>, Failure> {
         let shape = tensor.shape().into();
         let is_swapped = descr.starts_with('>') && dtype.size() > 1;
         entries.push(Entry { name: Some(name), shape, elements: Elements::Known { tensor, is_swapped } });
+    }
+    if at < file.bytes().len() && MAGIC.starts_with(&file.bytes()[at..]) {
+        return Err("it is truncated at the start of its last array".into());
     }
     if let [only] = &mut entries[..] {
         only.name = None;

@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::outcome::{Outcome, Verdict};
 use crate::Failure;
-use crate::output::FORMAT;
 use crate::text;
+use crate::whole_file::FORMAT;
 
 #[derive(Deserialize)]
 struct Stored {

@@ -30,8 +30,9 @@ use self::case::{Case, Side};
 use self::outcome::{Outcome, Verdict};
 use self::report::Report;
 use self::target::Target;
-use crate::output::{WholeFile, complain, say};
+use crate::output::{complain, say};
 use crate::signals::Signals;
+use crate::whole_file::WholeFile;
 use crate::{COULD_NOT_RUN, Conclusion, FAULT_FOUND, FINE, Failure, text, units};
 
 #[derive(Args)]

@@ -5,8 +5,8 @@ use std::path::Path;
 use super::outcome::{Outcome, Source, Verdict};
 use super::report::Report;
 use crate::Failure;
-use crate::output::WholeFile;
 use crate::text::{fenced, line};
+use crate::whole_file::WholeFile;
 
 /// A fault that comes on one run in three is then missed once in 190,000 times.
 const RUNS: u32 = 30;

@@ -12,6 +12,8 @@ use crate::problem::{Dim, Role};
 use crate::wide::{clamp_signed, distance, product, quotient, round_down, round_up};
 use crate::{DType, PerAxis, Result};
 
+const SHORT_RUN_BYTES: u64 = 2048;
+
 /// The launches of one problem, in the order in which they must run.
 pub struct Plan<'a> {
     pub(super) request: Request<'a>,
@@ -94,7 +96,9 @@ impl<'a> Plan<'a> {
         }
         // A saturated size must not pass for fitting a scratch without a limit.
         if used > limits.scratch.min(LARGEST) {
-            let culprits = hungriest.1.map(|index| self.axes_that_size(index, &windows[index]));
+            let culprits = hungriest.1.map(|index| {
+                self.sparing_short_runs(index, piece, self.axes_that_size(index, &windows[index]))
+            });
             let helps = |axes: &Culprits| axes.iter().any(|&axis| self.can_cut(piece, axis));
             return Err(culprits.filter(helps).unwrap_or_else(|| all_axes().collect()));
         }
@@ -151,6 +155,20 @@ impl<'a> Plan<'a> {
     fn axes_that_size(&self, index: usize, packed: &Window) -> Culprits {
         let dims = self.request.problem.operands[index].dims.iter().zip(packed.dims());
         dims.filter(|(_, packed)| packed.stride != 0 && packed.extent > 1).map(|(dim, _)| dim.axis).collect()
+    }
+
+    /// `culprits` without the axis that a staged operand runs along, if those runs are short and whole
+    /// tiles of another axis can go instead. Copying shorter runs wastes most of each line of memory.
+    fn sparing_short_runs(&self, index: usize, piece: &Piece, culprits: Culprits) -> Culprits {
+        let (problem, operand) = (self.request.problem, &self.request.problem.operands[index]);
+        let is_spared = |axis: usize| {
+            piece.extents[axis].saturating_mul(operand.dtype.size()) <= SHORT_RUN_BYTES
+                && operand.dims.iter().any(|dim| dim.axis == axis && dim.stride.unsigned_abs() == 1)
+        };
+        let others: Culprits = culprits.iter().copied().filter(|&axis| !is_spared(axis)).collect();
+        let has_tiles =
+            |&axis: &usize| problem.axes[axis].role == Role::Parallel && self.tiles(piece, axis) > 1;
+        if others.iter().any(has_tiles) { others } else { culprits }
     }
 
     /// The part of the carrier's state that belongs to `piece`.

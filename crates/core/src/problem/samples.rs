@@ -121,7 +121,7 @@ fn windows_and_heads() -> Result<Vec<Problem>> {
             None,
             sampling,
         ));
-        for depth in [20, 64, 72, 80, 128, 256] {
+        for depth in [20, 64, 72, 80, 128, 256, 512] {
             problems.push(heads(dtype, 2048, depth)?);
         }
     }

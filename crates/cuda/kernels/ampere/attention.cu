@@ -65,9 +65,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) ampere_attention(const __g
         const Keys open = open_keys(p, at, first_query, first_query + QUERIES, segment);
         Softmax softmax{float(p.rate)};
         float sums[SUMS] = {};
-        if (p.resumes_in(segment)) resume_rows(p, at, first_row, softmax, sums);
+        if (p.resumes_in(segment)) resume_rows(p, at, first_row, 0, softmax, sums);
         if (open.first < open.end) attend(p, at, first_query, open, softmax, sums);
-        if (p.leaves_states()) suspend_rows(p, at, first_row, segment, softmax, sums);
-        else finish_rows(p, at, first_row, softmax, sums);
+        if (p.leaves_states()) suspend_rows(p, at, first_row, 0, segment, softmax, sums);
+        else finish_rows(p, at, first_row, 0, softmax, sums);
     }
 }

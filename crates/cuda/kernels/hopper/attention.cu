@@ -5,8 +5,11 @@
 // with the weighted values of the block before, and does its softmax while the latter run. And the
 // warpgroups take turns to issue, so that one's softmax falls in another's products.
 //
-// Set by the host: what closing.cuh needs; DEPTH and VALUE_DEPTH (rounded up to 16 and 8), KEYS, CONSUMERS,
-// STAGES, CLUSTER, CARRIES, THREADS, SHARED_BYTES.
+// Values that are too wide for a warpgroup's registers come in SLICES. That many warpgroups then share
+// their queries: each finds the scores for itself, and weighs one slice.
+//
+// Set by the host: what closing.cuh needs; DEPTH and a slice's VALUE_DEPTH (rounded up to 16 and 8), SLICES,
+// KEYS, CONSUMERS, STAGES, CLUSTER, CARRIES, THREADS, SHARED_BYTES.
 #include "attention_ends.cuh"
 #include "closing.cuh"
 #include "wgmma.cuh"
@@ -17,9 +20,10 @@ struct Params : Heads {
 };
 CHECK_PARAMS(Params);
 
-constexpr int QUERIES = CONSUMERS * MMA_ROWS;
-constexpr int DEPTH_BOXES = (DEPTH + BOX_WIDTH - 1) / BOX_WIDTH, VALUE_BOXES = (VALUE_DEPTH + BOX_WIDTH - 1) / BOX_WIDTH;
+constexpr int QUERIES = CONSUMERS / SLICES * MMA_ROWS;
+constexpr int DEPTH_BOXES = (DEPTH + BOX_WIDTH - 1) / BOX_WIDTH, VALUE_BOXES = (SLICES * VALUE_DEPTH + BOX_WIDTH - 1) / BOX_WIDTH;
 constexpr u32 QUERY_BOX_BYTES = QUERIES * LINE_BYTES, KEY_BOX_BYTES = KEYS * LINE_BYTES;
+static_assert(SLICES == 1 || VALUE_DEPTH % BOX_WIDTH == 0);
 
 struct Rings {
     using Queries = Ring<1, DEPTH_BOXES * QUERY_BOX_BYTES, 1>;
@@ -101,6 +105,9 @@ DEVICE void produce(const Params& p, const TensorMap& q, const TensorMap& k, con
 struct Turns {
     int consumer;
 
+    DEVICE int first_row() const { return consumer / SLICES * MMA_ROWS; }
+    DEVICE int slice() const { return SLICES == 1 ? 0 : consumer % SLICES; }
+
     DEVICE void wait() const {
         asm volatile("bar.sync %0, %1;" ::"r"(1 + consumer), "n"(2 * WARPGROUP) : "memory");
     }
@@ -112,7 +119,7 @@ struct Turns {
 };
 
 DEVICE void issue_scores(const Rings& rings, Turns turns, float (&scores)[SCORES]) {
-    const SharedOperand<false, QUERY_BOX_BYTES> q(rings.q.data() + turns.consumer * MMA_ROWS * LINE_BYTES);
+    const SharedOperand<false, QUERY_BOX_BYTES> q(rings.q.data() + turns.first_row() * LINE_BYTES);
     const SharedOperand<false, KEY_BOX_BYTES> k(rings.k.data());
     rings.k.wait_until_full();
     turns.wait();
@@ -122,8 +129,8 @@ DEVICE void issue_scores(const Rings& rings, Turns turns, float (&scores)[SCORES
     commit_products();
 }
 
-DEVICE void issue_values(const Rings& rings, u32 (&weights)[KEYS / MMA_TERMS][4], float (&sums)[SUMS]) {
-    const SharedOperand<true, KEY_BOX_BYTES> v(rings.v.data());
+DEVICE void issue_values(const Rings& rings, Turns turns, u32 (&weights)[KEYS / MMA_TERMS][4], float (&sums)[SUMS]) {
+    const SharedOperand<true, KEY_BOX_BYTES> v(rings.v.data() + turns.slice() * (VALUE_BOXES / SLICES) * KEY_BOX_BYTES);
     rings.v.wait_until_full();
     begin_products();
 #pragma unroll
@@ -161,7 +168,7 @@ DEVICE void attend(Rings& rings, Turns turns, const Tile& tile, Closing closing,
     for (int block = tile.first_block + 1; block < tile.end_block; ++block) {
         closing.prepare(block);
         issue_scores(rings, turns, scores);
-        issue_values(rings, weights, sums);
+        issue_values(rings, turns, weights, sums);
         turns.pass();
         wait_for_products<1>();
         weigh(block);
@@ -172,7 +179,7 @@ DEVICE void attend(Rings& rings, Turns turns, const Tile& tile, Closing closing,
         prepare_values();
     }
     finish_stage(rings.q);
-    issue_values(rings, weights, sums);
+    issue_values(rings, turns, weights, sums);
     wait_for_products<0>();
     pin(sums);
     finish_stage(rings.v);
@@ -182,14 +189,14 @@ DEVICE void consume(const Params& p, Rings rings, int consumer) {
     const Turns turns{consumer};
     if (consumer == CONSUMERS - 1) turns.pass();
     for_each_tile(p, [&](Tile tile) {
-        const int first_row = tile.first_query + consumer * MMA_ROWS;
+        const int first_row = tile.first_query + turns.first_row(), slice = turns.slice();
         const auto item = [&] { return Coordinates<3>(tile.item, p.batch); };
         Softmax softmax{float(p.rate)};
         float sums[SUMS] = {};
-        if (CARRIES && p.resumes_in(tile.segment)) resume_rows(p, item(), first_row, softmax, sums);
+        if (CARRIES && p.resumes_in(tile.segment)) resume_rows(p, item(), first_row, slice, softmax, sums);
         if (tile.first_block < tile.end_block) attend(rings, turns, tile, Closing(p, item(), first_row), softmax, sums);
-        if (SPLITS || (CARRIES && !p.finishes)) suspend_rows(p, item(), first_row, tile.segment, softmax, sums);
-        else finish_rows(p, item(), first_row, softmax, sums);
+        if (SPLITS || (CARRIES && !p.finishes)) suspend_rows(p, item(), first_row, slice, tile.segment, softmax, sums);
+        else finish_rows(p, item(), first_row, slice, softmax, sums);
     });
     // Takes the turn that the last consumer passed on.
     if (consumer == 0) turns.wait();

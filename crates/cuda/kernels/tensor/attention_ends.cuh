@@ -2,15 +2,16 @@
 #pragma once
 #include "softmax.cuh"
 
-// What is carried for each query. Each of the row's four threads has its own share of the mass.
+// What is carried for each query and slice of its values. Each of the row's four threads has its own share of the mass.
 struct State { float reference, masses[4], sums[VALUE_DEPTH]; };
 
-DEVICE void resume_rows(const Heads& p, const Coordinates<3>& at, int first_row, Softmax& softmax, float (&sums)[SUMS]) {
+DEVICE void resume_rows(const Heads& p, const Coordinates<3>& at, int first_row, int slice, Softmax& softmax,
+                        float (&sums)[SUMS]) {
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
         const int query = first_row + row_of_sum(2 * row);
         if (query >= p.queries) continue;
-        const State& state = *reinterpret_cast<const State*>(p.carry.at(at, query, 0));
+        const State& state = reinterpret_cast<const State*>(p.carry.at(at, query, 0))[slice];
         softmax.references[row] = state.reference;
         softmax.masses[row] = state.masses[threadIdx.x % 4];
 #pragma unroll
@@ -20,13 +21,13 @@ DEVICE void resume_rows(const Heads& p, const Coordinates<3>& at, int first_row,
     __syncwarp();
 }
 
-DEVICE void suspend_rows(const Heads& p, const Coordinates<3>& at, int first_row, int segment, const Softmax& softmax,
-                         const float (&sums)[SUMS]) {
+DEVICE void suspend_rows(const Heads& p, const Coordinates<3>& at, int first_row, int slice, int segment,
+                         const Softmax& softmax, const float (&sums)[SUMS]) {
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
         const int query = first_row + row_of_sum(2 * row);
         if (query >= p.queries) continue;
-        State& state = *reinterpret_cast<State*>(p.states.at(at, query, segment));
+        State& state = reinterpret_cast<State*>(p.states.at(at, query, segment))[slice];
         if (threadIdx.x % 4 == 0) state.reference = softmax.references[row];
         state.masses[threadIdx.x % 4] = softmax.masses[row];
 #pragma unroll
@@ -35,16 +36,17 @@ DEVICE void suspend_rows(const Heads& p, const Coordinates<3>& at, int first_row
     }
 }
 
-DEVICE void finish_rows(const Heads& p, const Coordinates<3>& at, int first_row, const Softmax& softmax,
+DEVICE void finish_rows(const Heads& p, const Coordinates<3>& at, int first_row, int slice, const Softmax& softmax,
                         const float (&sums)[SUMS]) {
     const float masses[2] = {softmax.whole_mass(0), softmax.whole_mass(1)};
+    const int columns = p.value_depth - slice * VALUE_DEPTH;
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
         const int query = first_row + row_of_sum(2 * row);
         if (query >= p.queries) continue;
-        if (threadIdx.x % 4 == 0) p.write_lse(at, query, softmax.references[row], masses[row]);
-        T* out = p.out.at(at, query, column_of_sum(0));
-        const bool in_pairs = p.out.column_stride == 1 && p.value_depth == VALUE_DEPTH && u64(out) % 4 == 0;
+        if (threadIdx.x % 4 == 0 && slice == 0) p.write_lse(at, query, softmax.references[row], masses[row]);
+        T* out = p.out.at(at, query, slice * VALUE_DEPTH + column_of_sum(0));
+        const bool in_pairs = p.out.column_stride == 1 && columns >= VALUE_DEPTH && u64(out) % 4 == 0;
         const float share = __frcp_rn(masses[row]);
         u32 pairs[SUMS / 4];
 #pragma unroll
@@ -58,7 +60,7 @@ DEVICE void finish_rows(const Heads& p, const Coordinates<3>& at, int first_row,
 #pragma unroll
         for (int i = 0; i < SUMS / 2; ++i) {
             const int column = i / 2 * 8 + i % 2;
-            if (column + column_of_sum(0) < p.value_depth) out[column * p.out.column_stride].bits = pairs[i / 2] >> i % 2 * 16;
+            if (column + column_of_sum(0) < columns) out[column * p.out.column_stride].bits = pairs[i / 2] >> i % 2 * 16;
         }
     }
 }

@@ -17,16 +17,20 @@ use crate::program::Program;
 use crate::tensor_map::{BOX_WIDTH, LINE_BYTES, TensorMap};
 
 const NARROW_HEAD: u64 = 80;
-const DEEPEST_HEAD: u64 = 256;
+/// The most values whose sums a warpgroup's registers hold.
+const WIDEST_SLICE: u64 = 256;
+/// Two stages of keys and values, and the queries, fill Hopper's shared memory at this depth.
+const DEEPEST_ON_HOPPER: u64 = 512;
 const MOST_STAGES: u64 = 4;
 
 pub(super) struct TensorAttention {
     heads: Heads,
     card: Card,
-    /// The head dims, rounded up to what the instructions take.
+    /// The head dims, rounded up to what the instructions take. That of the values is one slice's.
     depth: u64,
     value_depth: u64,
-    /// Warpgroups that each take 64 queries.
+    slices: u64,
+    /// Warpgroups that each take one slice for 64 queries.
     consumers: u64,
     spec: KernelSpec,
 }
@@ -36,15 +40,23 @@ impl TensorAttention {
         let [depth, value_depth] = [DEPTH, VALUE_DEPTH].map(|axis| problem.axes[axis].extent);
         // Unless it caps them, the kernel finds a row's peak before it scales the scores.
         let keeps_order = scores.scale >= f32::MIN_POSITIVE.into() || scores.softcap.is_some();
-        if !card.multiplies(problem.dtype()) || depth.max(value_depth) > DEEPEST_HEAD || !keeps_order {
+        let is_hopper = card.cores == Cores::Hopper;
+        let deepest = if is_hopper { DEEPEST_ON_HOPPER } else { WIDEST_SLICE };
+        if !card.multiplies(problem.dtype()) || depth.max(value_depth) > deepest || !keeps_order {
             return None;
         }
-        let is_hopper = card.cores == Cores::Hopper;
+        let slices = value_depth.div_ceil(WIDEST_SLICE);
+        let step = match (is_hopper, slices) {
+            (false, _) => 16,
+            (true, 1) => 8,
+            (true, _) => BOX_WIDTH,
+        };
         let (depth, value_depth) =
-            (depth.next_multiple_of(16), value_depth.next_multiple_of(if is_hopper { 8 } else { 16 }));
-        let widest = depth.max(value_depth);
-        // As many as the registers hold beside the sums.
+            (depth.next_multiple_of(16), value_depth.div_ceil(slices).next_multiple_of(step));
+        let widest = depth.max(slices * value_depth);
+        // As many as the registers hold beside the sums, and shared memory twice.
         let keys = match value_depth {
+            _ if widest > WIDEST_SLICE => 32,
             _ if !is_hopper || widest > 128 => 64,
             NARROW_HEAD => 112,
             _ => 128,
@@ -61,9 +73,19 @@ impl TensorAttention {
             Some(TensorMap::demand(3)),
             Some(TensorMap::demand(3))
         ];
-        let spec =
-            heads.spec(if is_hopper { "hopper attention" } else { "mma attention" }, consumers * MMA_ROWS);
-        Some(Self { heads, card, depth, value_depth, consumers, spec: KernelSpec { demands, ..spec } })
+        let spec = heads.spec(
+            if is_hopper { "hopper attention" } else { "mma attention" },
+            consumers / slices * MMA_ROWS,
+        );
+        Some(Self {
+            heads,
+            card,
+            depth,
+            value_depth,
+            slices,
+            consumers,
+            spec: KernelSpec { demands, ..spec },
+        })
     }
 
     fn program(&self, file: &'static str) -> Program {
@@ -76,17 +98,18 @@ impl TensorAttention {
         launch: &Launch,
         Attending { matrices: [q, k, v], items, mut params }: Attending,
     ) -> Command {
-        let (queries, keys) = (self.consumers * MMA_ROWS, self.heads.keys);
+        let (queries, keys) = (self.consumers / self.slices * MMA_ROWS, self.heads.keys);
         let query_tiles = launch.piece.extents[QUERIES].div_ceil(queries);
         let cluster = cluster_size(query_tiles, launch.groups);
         let query_tiles = query_tiles.div_ceil(cluster);
         params.words([query_tiles, items * query_tiles]);
 
         let line_bytes = |depth: u64| depth.div_ceil(BOX_WIDTH) * LINE_BYTES;
-        let stage_bytes = keys * (line_bytes(self.depth) + line_bytes(self.value_depth));
+        let stage_bytes = keys * (line_bytes(self.depth) + line_bytes(self.slices * self.value_depth));
         let stages = (SHARED_BYTES - SHARED_OVERHEAD - queries * line_bytes(self.depth)) / stage_bytes;
         let program = self
             .program("hopper/attention.cu")
+            .with("SLICES", self.slices)
             .with("CONSUMERS", self.consumers)
             .with("STAGES", stages.min(MOST_STAGES))
             .with("CLUSTER", cluster)

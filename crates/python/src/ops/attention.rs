@@ -32,11 +32,7 @@ fn read_causal(causal: &Object<'_>) -> Result<Causal> {
     if !causal.is_instance_of::<PyString>() {
         return Ok(if arguments::flag(causal, "causal")? { Causal::Square } else { Causal::No });
     }
-    match arguments::text(causal, "causal")?.as_str() {
-        "top_left" => Ok(Causal::TopLeft),
-        "bottom_right" => Ok(Causal::BottomRight),
-        other => Err(error!(Shape, "unknown causal {other:?}; use True, top_left or bottom_right").into()),
-    }
+    Ok(arguments::text(causal, "causal")?.parse()?)
 }
 
 /// `softmax(scale * q @ k.T) @ v`, without ever storing the scores.

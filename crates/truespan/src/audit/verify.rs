@@ -8,7 +8,7 @@ use super::frame::frames;
 use super::judge::Judge;
 use super::reader::Reader;
 use super::{Given, Located, Point, Sample, damage, points};
-use crate::execute::Access;
+use crate::access::Access;
 use crate::{Call, Op, Tensor};
 
 /// TF32 keeps 10 bits, and may drop the rest of both factors.

@@ -13,7 +13,7 @@ import mlx.nn as nn
 
 from truespan import _native as ts
 from truespan._patch.call import HIDDEN_SIZE, UNKNOWN, Call, Rule
-from truespan._patch.mlx.spans import size
+from truespan._patch.mlx.spans import on_host, size
 
 _LAST = {"layout": "channels_last"}
 
@@ -76,7 +76,13 @@ def _added_product(added: Any, a: Any, b: Any, alpha: float = 1, beta: float = 1
     added, a, b = _promoted(added, a, b)
     if b.ndim == 2 and added.shape == b.shape[1:] and alpha == beta == 1:
         return Call(ts.linear, {"x": a, "w": b.T, "bias": added})
-    return Call(ts.matmul, {"a": a, "b": b}, finish=lambda product: alpha * product + beta * added)
+    # A product that alpha brings back into f16's range must not overflow first.
+    wide = mx.float32 if a.dtype == mx.float16 and abs(alpha) < 1 else a.dtype
+    return Call(
+        ts.matmul,
+        {"a": a.astype(wide), "b": b.astype(wide)},
+        finish=lambda product: (alpha * product + (beta * added if beta else 0)).astype(a.dtype),
+    )
 
 
 def _conv_bound(
@@ -132,12 +138,8 @@ def _conv_transpose_bound(
     *others: Any,
     **options: Any,
 ) -> float:
-    (batch, *space, channels), step = input.shape, max(_each(stride, 1))
-    spread, reach = (
-        (batch, *(length * step for length in space), channels),
-        max(_each(dilation, 1)) * max(weight.shape[1:-1]),
-    )
-    return max(ts.conv_bound(spread, weight.shape, 1, reach, True), size(input), size(weight))
+    steps = max(_each(stride, 1)), max(_each(dilation, 1))
+    return max(ts.conv_transpose_bound(input.shape, weight.shape, *steps, 1, True), size(input), size(weight))
 
 
 def _conv_transpose(
@@ -173,6 +175,9 @@ def _pad_bound(a: Any, pad_width: Any, *others: Any, **options: Any) -> int:
 def _pad(
     a: Any, pad_width: Any, mode: str = "constant", constant_values: Any = 0, stream: Any = None
 ) -> Call | None:
+    if isinstance(constant_values, mx.array):
+        # This refuses a traced value, whose gradient would be lost.
+        on_host(constant_values)
     options = {
         "widths": _widths(a, pad_width),
         "mode": mode,
@@ -225,15 +230,18 @@ def _attention(
         if mask.dtype != q.dtype:
             return None
     options = {"scale": scale, "causal": "bottom_right" if is_named else False}
-    return Call(ts.attention, {"q": q, "k": k, "v": v, "mask": None if is_named else mask}, options)
+    call = Call(ts.attention, {"q": q, "k": k, "v": v, "mask": None if is_named else mask}, options)
+    if is_named or mask is None or mask.dtype != mx.bool_:
+        return call
+    # What MLX leaves in a row with no open key means nothing.
+    return replace(call, judged=lambda result: mx.where(mask.any(-1, keepdims=True), result, 0))
 
 
 def _layer_norm(x: Any, weight: Any, bias: Any, eps: float, stream: Any = None) -> Call:
-    return Call(
-        ts.layer_norm,
-        dict(zip(("x", "weight", "bias"), _promoted(x, weight, bias), strict=True)),
-        {"eps": eps},
-    )
+    if weight is None and bias is not None:
+        bias = bias.astype(x.dtype)
+    inputs = dict(zip(("x", "weight", "bias"), _promoted(x, weight, bias), strict=True))
+    return Call(ts.layer_norm, inputs, {"eps": eps})
 
 
 def _rms_norm(x: Any, weight: Any, eps: float, stream: Any = None) -> Call:
@@ -243,14 +251,12 @@ def _rms_norm(x: Any, weight: Any, eps: float, stream: Any = None) -> Call:
 def _group_norm(module: Any, x: Any) -> Call:
     options = {"groups": module.num_groups, "eps": module.eps, **_LAST}
     weight, bias = module.get("weight"), module.get("bias")
-    if module.pytorch_compatible:
-        inputs = dict(zip(("x", "weight", "bias"), _promoted(x, weight, bias), strict=True))
-        return Call(ts.group_norm, inputs, options)
-    # MLX deals the channels to the groups in turn.
+    if module.pytorch_compatible and (weight is None or weight.dtype == bias.dtype == x.dtype):
+        return Call(ts.group_norm, {"x": x, "weight": weight, "bias": bias}, options)
+    # MLX rounds before it applies wider weights, and by default deals the channels to the groups in turn.
+    grouped = x if module.pytorch_compatible else x.reshape(len(x), -1, module.num_groups)
     finish = None if weight is None else lambda normal: weight * normal + bias
-    return Call(
-        ts.group_norm, {"x": x.reshape(len(x), -1, module.num_groups)}, options, x.shape, finish=finish
-    )
+    return Call(ts.group_norm, {"x": grouped}, options, x.shape, finish=finish)
 
 
 def _scales(module: Any, x: Any) -> list[float]:

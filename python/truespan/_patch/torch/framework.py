@@ -59,8 +59,11 @@ def _convolve(original: Callable[..., Any], keys: Any, *args: Any) -> Any:
 
 class Torch(Framework):
     _library: Any = None
+    _kernels: Sequence[Any] = ()
 
     def install(self) -> None:
+        if self._library:
+            return
         if not hasattr(torch.library, "get_kernel"):
             raise DeviceError(f"patch: PyTorch {torch.__version__} cannot be patched; install 2.9 or later")
         # Autograd would take a composite op apart before its back end saw it.
@@ -75,6 +78,8 @@ class Torch(Framework):
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
             for op, key, hook in hooks:
                 self._library.impl(op, hook, key, with_keyset=True)
+        # A thread whose first call is under way when the hooks go must not have them freed under it.
+        self._kernels = [torch.library.get_kernel(f"aten::{op}", key) for op, key, _ in hooks]
 
     def _hook_for(self, op: str, key: str) -> Callable[..., Any]:
         original = torch.library.get_kernel(f"aten::{op}", key).call_boxed
@@ -82,7 +87,10 @@ class Torch(Framework):
         return self.hooked(rules.RULES[op], original, partial(_convolve, original) if is_plain_conv else None)
 
     def uninstall(self) -> None:
-        self._library._destroy()
+        # The dispatcher's table has no lock for readers. Hooks that stay pass every call on.
+        if not self.has_other_callers():
+            self._library._destroy()
+            self._library = None
 
     def objection(self, arrays: Sequence[Any]) -> str | None:
         if torch.compiler.is_compiling() or _is_traced():
@@ -125,7 +133,9 @@ class Torch(Framework):
         return like.new_ones((queries, keys), dtype=torch.bool).tril(diagonal)
 
     def run_own(self, name: str, arguments: dict[str, Any]) -> Any:
-        return own.OPS[name](**arguments)
+        # Autocast has had its say on the whole call.
+        with torch._C._DisableAutocast():
+            return own.OPS[name](**arguments)
 
 
 def _copy(source: Any, target: Any, window: int) -> None:

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch._prims_common import suggest_memory_format
 
 from truespan import _native as ts
 from truespan._patch.call import HIDDEN_SIZE, UNKNOWN, Call, Rule
@@ -29,9 +30,8 @@ def _size(x: Any) -> int:
 
 
 def _order(*images: Any) -> tuple[int, ...] | None:
-    """That of channels-last, if one of the tensors is so and not also contiguous."""
-    layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(images[0].ndim)
-    is_last = layout and any(x.is_contiguous(memory_format=layout) and not x.is_contiguous() for x in images)
+    """That of channels-last, if PyTorch takes the strides of one of the tensors for it."""
+    is_last = any(suggest_memory_format(x) != torch.contiguous_format for x in images)
     return (0, *range(2, images[0].ndim), 1) if is_last else None
 
 
@@ -72,10 +72,12 @@ def _added_product(_: Any, added: Any, a: Any, b: Any, *, beta: float = 1, alpha
         return None
     if b.ndim == 2 and added.shape == b.shape[1:] and beta == alpha == 1:
         return Call(ts.linear, {"x": a, "w": b.t(), "bias": added})
+    # A product that alpha brings back into f16's range must not overflow first.
+    factors = [x.float() for x in (a, b)] if a.dtype == b.dtype == torch.half and abs(alpha) < 1 else [a, b]
     return Call(
         ts.matmul,
-        {"a": a, "b": b},
-        finish=lambda product: product.mul_(alpha).add_(added if beta else 0, alpha=beta),
+        dict(zip("ab", factors, strict=True)),
+        finish=lambda product: product.mul_(alpha).add_(added if beta else 0, alpha=beta).to(a.dtype),
     )
 
 
@@ -95,7 +97,8 @@ def _into(rule: Rule) -> Rule:
 
     def translate(*args: Any, out: Any, **options: Any) -> Call | None:
         call = rule.translate(*args, **options)
-        if not call or out.dtype != call.arrays[0].dtype or out.device != call.arrays[0].device:
+        first = args[1] if isinstance(args[1], torch.Tensor) else args[1][0]
+        if not call or out.dtype != first.dtype or out.device != first.device:
             return None
 
         def finish(result: Any) -> Any:
@@ -103,7 +106,7 @@ def _into(rule: Rule) -> Rule:
             result = call.finish(result) if call.finish else result
             return target.copy_(result) if target.is_mps else ts.copy(result, out=target)
 
-        return replace(call, finish=finish)
+        return replace(call, finish=finish, judged=None if call.finish else lambda result: result)
 
     return rule._replace(translate=translate)
 
@@ -120,8 +123,9 @@ def _conv_bound(
     *others: Any,
 ) -> float:
     if transposed:
-        return UNKNOWN
-    hidden = ts.conv_bound(x.shape, w.shape, min(stride), max(padding), False)
+        hidden = ts.conv_transpose_bound(x.shape, w.shape, max(stride), max(dilation), others[1], False)
+    else:
+        hidden = ts.conv_bound(x.shape, w.shape, min(stride), max(padding), False)
     return max(hidden * 2 if x.itemsize == 8 else hidden, _size(x), _size(w))
 
 
@@ -172,16 +176,17 @@ def _pad(
         fits = all(max(pair) <= extent + room for pair, extent in zip(widths, x.shape, strict=True))
         if value or not fits or len(pad) > 6 or x.ndim - len(pad) // 2 not in (1, 2):
             return None
-    return Call(
-        ts.pad, {"x": x}, {"widths": widths, "mode": PAD_MODES[mode], "value": value or 0}, order=_order(x)
-    )
+    options = {"widths": widths, "mode": PAD_MODES[mode], "value": value or 0}
+    return Call(ts.pad, {"x": x}, options, order=None if mode == "circular" else _order(x))
 
 
 def _concat_bound(_: Any, arrays: Sequence[Any], dim: int = 0, *, out: Any = None) -> int:
     return sum(map(_size, arrays))
 
 
-def _concat(_: Any, arrays: Sequence[Any], dim: int = 0) -> Call:
+def _concat(_: Any, arrays: Sequence[Any], dim: int = 0) -> Call | None:
+    if any(x.dtype != arrays[0].dtype for x in arrays):
+        return None
     # PyTorch passes over empty vectors.
     arrays = [x for x in arrays if x.shape != (0,)] or arrays
     order = _order(arrays[0]) if all(_order(x) for x in arrays) else None
@@ -264,13 +269,20 @@ def _upsample_bound(_: Any, x: Any, size: Sequence[int], *others: Any) -> int:
     return max(_size(x), result)
 
 
+def _repeats_evenly(length: int, scale: float) -> bool:
+    """Whether PyTorch's f32 arithmetic takes each element `scale` times, before size comes into it."""
+    if scale != int(scale):
+        return False
+    taken = torch.arange(min(length, 256), dtype=torch.float32, device="cpu")
+    return all(torch.equal(((taken * scale + at) * (1 / scale)).floor(), taken) for at in (0, scale - 1))
+
+
 def _upsample(mode: str, x: Any, size: Sequence[int], scales: Sequence[float | None]) -> Call | None:
     scale = []
     for axis, (length, wanted) in enumerate(zip(x.shape[2:], size, strict=True)):
         given = scales[axis] if axis < len(scales) and wanted != length else None
         scale.append(given or (wanted / length if length else 1))
-    # At other scales, the element that PyTorch takes depends on how its floats round.
-    if mode == "nearest" and any(each != int(each) for each in scale):
+    if mode == "nearest" and not all(map(_repeats_evenly, x.shape[2:], scale)):
         return None
     call = Call(ts.upsample, {"x": x}, {"scale": scale, "mode": mode}, order=_order(x))
     ours = ts.measure(call.op, (), call.arguments([ts.placeholder(x.shape, x.stride(), x.dtype)]))[0]

@@ -93,6 +93,19 @@ pub enum Causal {
     BottomRight,
 }
 
+impl FromStr for Causal {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "square" => Ok(Self::Square),
+            "top_left" => Ok(Self::TopLeft),
+            "bottom_right" => Ok(Self::BottomRight),
+            _ => Err(error!(Shape, "unknown causal {name:?}; use square, top_left or bottom_right")),
+        }
+    }
+}
+
 /// The op of [`attention`].
 #[derive(Default)]
 pub struct Attention {

@@ -159,6 +159,8 @@ pub fn attention() -> Row {
     });
     let odd_dims = [[8, 8], [20, 20], [96, 96], [160, 160], [256, 256], [64, 128], [128, 64], [33, 7]];
     let odd_dims = odd_dims.map(|dims| op(Bshd, No).scaled(0.5).on(1, [2, 2], [35, 263], dims));
+    let wide_dims = [[512, 512], [300, 261], [512, 40], [16, 400]];
+    let wide_dims = wide_dims.map(|dims| op(Bhsd, BottomRight).scaled(0.3).on(1, [1, 1], [131, 140], dims));
     let lengths = [
         op(Bhsd, No).on(1, [1, 1], [128, 128], [128; 2]),
         op(Bhsd, No).on(1, [1, 1], [127, 129], [64; 2]),
@@ -192,7 +194,7 @@ pub fn attention() -> Row {
             op(Bhsd, No).on(1, [2, 2], [3, 3], [8, 0]),
             op(Bhsd, BottomRight).on(1, [2, 1], [5, 1], [64; 2]),
         ],
-        edges: fast_dims.chain(odd_dims).chain(lengths).collect(),
+        edges: fast_dims.chain(odd_dims).chain(wide_dims).chain(lengths).collect(),
         long: vec![
             op(Bhsd, No).on(65_537, [1, 1], [1, 2], [8; 2]),
             op(Bshd, No).on(1, [65_537; 2], [1, 2], [64; 2]),
@@ -205,6 +207,7 @@ pub fn attention() -> Row {
             op(Bshd, No).scaled(1.0).on(1, [2, 1], [5, 700], [64; 2]),
             op(Bhsd, BottomRight).scaled(1.0).on(1, [1, 1], [420, 300], [128; 2]),
             op(Bhsd, TopLeft).on(2, [2, 2], [150, 600], [20, 12]),
+            op(Bhsd, No).scaled(1.0).on(1, [1, 1], [70, 600], [8, 264]),
         ],
         cuts: &[Cut::Parallel, Cut::Reduced, Cut::Staged],
         batches: vec![
