@@ -130,7 +130,8 @@ typedef struct TruespanCall {
   uint64_t buffer_limit;
   // The most groups in one launch.
   uint64_t grid_limit;
-  // If this is set, nothing runs, and it is told the plan. `out` and any tensor's `data` may then be null.
+  // If this is set, nothing runs, and it is told the plan. Any tensor's `data` may then be null, and so may
+  // `out` if the op has an input.
   struct TruespanPlan *explain;
   // If this is set, `out` holds anyone's result, and is not written. Chosen elements are recomputed in
   // f64, and a wrong one gives `TRUESPAN_STATUS_MISMATCH`.

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import select
 import signal
 import subprocess
 import sys
@@ -18,9 +19,10 @@ from frameworks import need
 
 HERE = Path(__file__).parent
 COMMAND = [sys.executable, "-m", "truespan", "probe"]
-PLANTED = os.environ | {
-    "PYTHONPATH": os.pathsep.join([str(HERE / "planted"), os.environ.get("PYTHONPATH", "")])
-}
+PLANTED, WRAPPING = (
+    os.environ | {"PYTHONPATH": os.pathsep.join([str(HERE / folder), os.environ.get("PYTHONPATH", "")])}
+    for folder in ("planted", "wrapping")
+)
 
 FAULTS = {
     "matmul/span/f16/2^31/a": "wrong",
@@ -101,6 +103,15 @@ def test_each_script_fails_with_the_fault_and_passes_without(planted):
             subprocess.run([sys.executable, script], check=True)
 
 
+def test_the_inputs_let_no_op_hide_a_wrap(tmp_path):
+    cases, _ = probe(tmp_path, "--quick", "--only", "span,grid", status=1, env=WRAPPING)
+    unwrapped = {"concat", "full", "maximum", "scatter"}
+    missed = {
+        name for name, case in cases.items() if case["verdict"] == "right" and case["op"] not in unwrapped
+    }
+    assert {name for name in missed if not name.startswith("cast")} == set()
+
+
 def test_a_frameworks_text_stays_text(planted):
     class Page(HTMLParser):
         tags, text = frozenset(), ""
@@ -137,9 +148,26 @@ def test_a_frameworks_text_stays_text(planted):
 
 def test_a_hang_and_a_memory_hog_are_verdicts(tmp_path):
     options = ["--only", "sqrt/grid,log/grid,log/count,add/grid", "--timeout", "3", "--max-memory", "300M"]
-    cases, _ = probe(tmp_path, *options, status=1, env=PLANTED)
+    cases, _ = probe(tmp_path, *options, "--repro", tmp_path, status=1, env=PLANTED)
     assert [case["verdict"] for case in cases.values()] == ["right", "crashed", "hung", "skipped", "skipped"]
     assert "of memory" in cases["log/grid/f32/2^16"]["detail"]
+    script = [sys.executable, tmp_path / "log-grid-f32-2e16.py"]
+    assert "it took" in subprocess.run(script, env=PLANTED, capture_output=True, text=True).stderr
+    subprocess.run(script, check=True)
+
+
+def test_a_hung_worker_ends_with_the_probe():
+    command = [*COMMAND, "--target", "numpy", "--only", "add/grid,sqrt/grid"]
+    # The worker inherits one end, so the other is at its end only when all of them have gone.
+    alive, held = os.pipe()
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, env=PLANTED, pass_fds=[held]
+    ) as process:
+        os.close(held)
+        next(line for line in process.stdout if "add/grid" in line)
+        time.sleep(1)
+        process.kill()
+    assert select.select([alive], [], [], 20)[0]
 
 
 def test_only_faults_that_the_baseline_lacks_fail(tmp_path):
@@ -155,6 +183,7 @@ def test_only_faults_that_the_baseline_lacks_fail(tmp_path):
     ("content", "cause"),
     [
         ('{"format": 2, "cases": []}', "format 2"),
+        ('{"format": 1, "target": "cupy", "cases": []}', "it is of cupy"),
         ("[]", "no format"),
         ("{", "not JSON"),
         ('{"format": 1}', "not those"),
@@ -186,6 +215,7 @@ def test_what_cannot_run_says_why(tmp_path, target, options, cause):
 
 def test_ctrl_c_keeps_the_results_so_far(tmp_path):
     options = ["--target", "numpy", "--only", "add/grid,sqrt/grid", "--json", tmp_path / "report.json"]
+    options += ["--junit", tmp_path / "junit.xml"]
     with subprocess.Popen([*COMMAND, *options], stdout=subprocess.PIPE, text=True, env=PLANTED) as process:
         next(line for line in process.stdout if "add/grid" in line)
         time.sleep(1)
@@ -193,6 +223,7 @@ def test_ctrl_c_keeps_the_results_so_far(tmp_path):
         assert process.wait(30) == 2
     report = json.loads((tmp_path / "report.json").read_text())
     assert (report["complete"], [case["op"] for case in report["cases"]]) == (False, ["add"])
+    assert ElementTree.parse(tmp_path / "junit.xml").find(".//error") is not None
 
 
 def test_truespan_comes_out_clean_in_every_op(tmp_path, device):

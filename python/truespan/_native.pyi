@@ -40,6 +40,7 @@ __all__ = [
     "concat",
     "conv",
     "conv_bound",
+    "conv_transpose_bound",
     "conv_transpose",
     "copy",
     "cumsum",

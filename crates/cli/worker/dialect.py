@@ -16,7 +16,7 @@ VALUES = {
     "positive": "(n + 1) / 64",
     "steep": "(n - 126) * 8.0",
     "whole": "n",
-    "flags": "n % 3 == 1",
+    "flags": "n % 3 == 2",
 }
 
 UNARY = ["abs", "negative", "exp", "log", "sqrt", "tanh"]
@@ -87,6 +87,8 @@ class Dialect:
     write_row = "whole[row, :width] = dense[row].reshape(-1)"
     broadcast = "xp.broadcast_to({array}, {shape})"
     dirty = "xp.full({shape}, -1, dtype={dtype})"
+    peaks: ClassVar[dict[str, str]] = {}
+    """For each device with memory of its own, the most bytes that the framework has held there."""
 
     names: dict[str, Any]
     """What the source has defined."""
@@ -168,7 +170,7 @@ class Dialect:
             ]
         return lines
 
-    def write(self, trial: dict[str, Any]) -> dict[str, str]:
+    def write(self, trial: dict[str, Any]) -> dict[str, Any]:
         lines = [f"{given['name']} = {self.array(given)}" for given in trial["inputs"]]
         inputs = "\n".join([*lines, f"shape = {tuple(trial['shape'])}"])
         helpers = "\n".join(self.helpers(inputs))
@@ -178,7 +180,9 @@ class Dialect:
         return {
             "helpers": helpers,
             "inputs": inputs,
-            "setup": "\n".join(filter(None, [self.header(), helpers, inputs])),
+            "imports": self.header(),
+            "setup": "\n".join(filter(None, [helpers, inputs])),
+            "peak": self.peaks.get(self.device),
             "call": self.call(trial),
             "dirty": self.dirty.format(shape=words, dtype=self.dtype("int32")),
         }

@@ -27,6 +27,7 @@ class Jax(Dialect):
     # Each op is compiled for each shape, so the tables are left to NumPy.
     arange = "numpy.arange(count)"
     parent = ""
+    peaks: ClassVar = {"gpu": "jax.devices('gpu')[0].memory_stats()['peak_bytes_in_use']"}
     ops: ClassVar = {
         **COMMON,
         **{

@@ -23,6 +23,7 @@ class Mlx(Dialect):
         " = bytes(dense[row])"
     )
     dirty = "xp.eval(xp.full({shape}, -1, dtype={dtype}))"
+    peaks: ClassVar = {"gpu": "xp.get_peak_memory()"}
     ops: ClassVar = {
         **COMMON,
         **attentions(

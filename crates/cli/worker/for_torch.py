@@ -23,6 +23,7 @@ class Torch(Dialect):
     )
     cast = "values(level).to(dtype)"
     listed = "xp.tensor({values}, dtype={dtype})"
+    peaks: ClassVar = {"cuda": "xp.cuda.max_memory_reserved()", "mps": "xp.mps.driver_allocated_memory()"}
     ops: ClassVar = {
         **COMMON,
         **attentions("F.scaled_dot_product_attention({q}, {k}, {k}, {mask})"),

@@ -8,15 +8,21 @@ import importlib
 import json
 import os
 import platform
+import subprocess
 import sys
-import threading
-import time
 from pathlib import Path
 from typing import Any
 
 from dialect import Dialect, Lacking
 
 MARK = "\x1eanswer "
+# If the probe is killed outright, nothing else would end a worker that hangs. A thread could not, while the
+# framework holds the interpreter's lock.
+WATCHER = """import os, select, signal
+requests = select.poll()
+requests.register(0, select.POLLHUP)
+if requests.poll()[0][1] & select.POLLHUP:
+    os.killpg(0, signal.SIGKILL)"""
 
 
 class Session:
@@ -101,18 +107,10 @@ class Session:
         return [repr(int(value) if isinstance(value, bool) else value) for value in values]
 
 
-def end_with_the_probe() -> None:
-    """If the probe is killed outright, nothing else would end a worker that hangs."""
-    probe = os.getppid()
-    while os.getppid() == probe:
-        time.sleep(1)
-    os._exit(1)
-
-
 def main() -> None:
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    threading.Thread(target=end_with_the_probe, daemon=True).start()
+    subprocess.Popen([sys.executable, "-ISc", WATCHER], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     # When memory runs out, the system should end this process and no other.
     with contextlib.suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")

@@ -29,6 +29,8 @@ pub enum Flaw {
     /// The framework lacks the op, the dtype or views.
     Lacking(String),
     Unbuilt(String),
+    /// The worker was lost while it built the inputs, which is no fault of the op.
+    LostBuilding(Mishap),
 }
 
 impl From<Mishap> for Flaw {
@@ -64,7 +66,7 @@ impl Attempt<'_> {
         })?;
         self.ask("build", json!([])).map_err(|mishap| match mishap {
             Mishap::Raised(cause) => Flaw::Unbuilt(cause),
-            other => other.into(),
+            other => Flaw::LostBuilding(other),
         })?;
         serde_json::from_value(source).map_err(|cause| Flaw::Unbuilt(cause.to_string()))
     }

@@ -61,12 +61,11 @@ fn open(settings: &Settings) -> Result<(Worker, Platform), Failure> {
         .map_err(|cause| format!("cannot start {python}: {cause}; name an interpreter with --python"))?;
     let opened =
         worker.ask("open", json!([framework, device, settings.max_memory]), START).map_err(|mishap| {
-            let cause = match mishap {
-                Mishap::Raised(cause) | Mishap::Crashed(cause) => cause,
-                Mishap::Hung(patience) => format!("it gave no answer in {} s", patience.as_secs()),
-                Mishap::Overgrown(_) | Mishap::Interrupted => "it was stopped".into(),
-            };
-            format!("{} cannot be used in {python}: {}", settings.target, crate::text::plain(&cause))
+            format!(
+                "{} cannot be used in {python}: {}",
+                settings.target,
+                crate::text::plain(&mishap.to_string())
+            )
         })?;
     let platform: Platform = serde_json::from_value(opened)?;
     worker.watch(platform.process);
@@ -91,7 +90,11 @@ impl Bench {
         let headroom = largest.bytes() / if self.platform.is_slow { 1 } else { 2 };
         let needed = largest.bytes()
             + headroom
-            + if self.platform.has_lazy_memory { 0 } else { largest.parent_bytes() };
+            + if self.platform.has_lazy_memory {
+                largest.touched_parent_bytes()
+            } else {
+                largest.parent_bytes()
+            };
         let allowed =
             if case.kind == Kind::Scratch { self.memory.min(needed + (2 << 30)) } else { self.memory };
         let mut first_items = Vec::new();
@@ -103,7 +106,7 @@ impl Bench {
             let (trial, is_used) = (case.trial(side)?, self.worker.is_some());
             let (mut tried, mut source) = self.attempt(case, side, &trial, allowed)?;
             // What earlier cases left in the worker must not count against this one.
-            if is_used && matches!(tried, Err(Flaw::Met(Mishap::Overgrown(_)))) {
+            if is_used && matches!(tried, Err(Flaw::Met(Mishap::Overgrown(_)) | Flaw::LostBuilding(_))) {
                 (tried, source) = self.attempt(case, side, &trial, allowed)?;
             }
             match tried {
@@ -111,7 +114,7 @@ impl Bench {
                 Err(flaw) => {
                     let inputs = trial.inputs.iter().map(describe).collect();
                     let seconds = began.elapsed().as_secs_f64();
-                    return Ok(conclude(case, side, flaw).map(|outcome| Outcome {
+                    return Ok(conclude(case, side, flaw, (needed, allowed)).map(|outcome| Outcome {
                         side: Some(side),
                         inputs,
                         source,
@@ -178,31 +181,33 @@ impl Bench {
 }
 
 fn speaks_of_memory(cause: &str) -> bool {
-    ["OutOfMemory", "MemoryError", "RESOURCE_EXHAUSTED", "out of memory"]
-        .iter()
-        .any(|words| cause.contains(words))
+    let (cause, signs) = (
+        cause.to_lowercase(),
+        ["outofmemory", "memoryerror", "resource_exhausted", "out of memory", "allocate"],
+    );
+    signs.iter().any(|sign| cause.contains(sign))
 }
 
 /// A control that is not right shows an op that is missing or different, which is no fault of size.
-fn conclude(case: &Case, side: Side, flaw: Flaw) -> Option<Outcome> {
-    // Only the scratch kind asks how much memory an op takes. Elsewhere a refusal shows the run's own limit.
-    let wants_memory = case.kind != Kind::Scratch
-        && matches!(&flaw, Flaw::Met(Mishap::Raised(cause)) if speaks_of_memory(cause));
-    let fault =
-        side != Side::Control && !wants_memory && !matches!(flaw, Flaw::Lacking(_) | Flaw::Unbuilt(_));
+fn conclude(case: &Case, side: Side, flaw: Flaw, (needed, allowed): (u64, u64)) -> Option<Outcome> {
+    // Only the scratch kind asks how much memory an op takes. Elsewhere a refusal shows the run's own limit,
+    // and so does a kill, unless the op took far more than its size explains.
+    let (memory_limit, is_excused) = match &flaw {
+        Flaw::Met(Mishap::Raised(cause)) if speaks_of_memory(cause) => (Some(allowed), true),
+        Flaw::Met(Mishap::Overgrown(limit)) => (Some(*limit), *limit < 2 * needed),
+        _ => (None, false),
+    };
+    let is_the_ops = matches!(flaw, Flaw::Met(_) | Flaw::Wrong(_) | Flaw::Misshapen(_))
+        && (case.kind == Kind::Scratch || !is_excused);
+    let fault = is_the_ops && side != Side::Control;
+    let unbuilt = |cause| (Verdict::Skipped, format!("the inputs could not be built: {cause}"), None);
     let (verdict, detail, damage) = match flaw {
-        Flaw::Met(Mishap::Interrupted) => return None,
+        Flaw::Met(Mishap::Interrupted) | Flaw::LostBuilding(Mishap::Interrupted) => return None,
         Flaw::Met(Mishap::Raised(cause)) | Flaw::Lacking(cause) => (Verdict::Refused, cause, None),
-        Flaw::Met(Mishap::Crashed(cause)) => (Verdict::Crashed, cause, None),
-        Flaw::Met(Mishap::Overgrown(limit)) => (
-            Verdict::Crashed,
-            format!("it was killed for taking more than {} of memory", units::bytes(limit)),
-            None,
-        ),
-        Flaw::Met(Mishap::Hung(patience)) => {
-            (Verdict::Hung, format!("no answer in {} s", patience.as_secs_f64()), None)
-        }
-        Flaw::Unbuilt(cause) => (Verdict::Skipped, format!("the inputs could not be built: {cause}"), None),
+        Flaw::Met(mishap @ Mishap::Hung(_)) => (Verdict::Hung, mishap.to_string(), None),
+        Flaw::Met(mishap) => (Verdict::Crashed, mishap.to_string(), None),
+        Flaw::Unbuilt(cause) => unbuilt(cause),
+        Flaw::LostBuilding(mishap) => unbuilt(mishap.to_string()),
         Flaw::Misshapen(detail) => (Verdict::Wrong, detail, None),
         Flaw::Wrong(damage) => {
             let Damage { index, seen, expected, boundary, .. } = &*damage;
@@ -215,7 +220,8 @@ fn conclude(case: &Case, side: Side, flaw: Flaw) -> Option<Outcome> {
             Outcome::new(case, Verdict::Skipped, format!("the op differs even when small: {detail}"))
         }
         _ => Outcome {
-            fault: fault || matches!(verdict, Verdict::Crashed | Verdict::Hung),
+            fault: fault || (is_the_ops && matches!(verdict, Verdict::Crashed | Verdict::Hung)),
+            memory_limit,
             damage,
             ..Outcome::new(case, verdict, detail)
         },

@@ -99,6 +99,12 @@ impl Trial {
         self.inputs.iter().map(|input| input.shape[0] * input.stride.unwrap_or(0) * input.dtype.size()).sum()
     }
 
+    /// How much of those a system with huge pages may hold once the views' rows are written.
+    pub fn touched_parent_bytes(&self) -> u64 {
+        let row = |input: &Input| (input.stride.unwrap_or(0) * input.dtype.size()).min(2 << 20);
+        self.inputs.iter().map(|input| input.shape[0] * row(input)).sum()
+    }
+
     /// Roughly its multiply-adds, where they outnumber its elements.
     pub fn work(&self, op: &Op) -> u64 {
         let terms = match (op.name, &self.arguments[..]) {

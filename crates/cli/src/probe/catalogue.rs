@@ -119,7 +119,7 @@ impl Catalogue {
             arange "arange" |s| [] => |x| ts::arange(s.n, I64);
         ];
         for (op, dtype, axis) in [(heads, F16, "heads"), (length, F32, "positions")] {
-            self.add(op, (Kind::Grid, dtype), (16, axis), [9, MOST_GROUPS, MOST_GROUPS + 3]).id +=
+            self.add(op, (Kind::Grid, dtype), (16, axis), [9, MOST_GROUPS, MOST_GROUPS + 10]).id +=
                 &format!("/{axis}");
         }
         for power in [31, 32] {
@@ -180,7 +180,7 @@ pub fn cases(target: &Target) -> ts::Result<Vec<Case>> {
         catalogue.counts(op)?;
         // Fused attention takes only halves.
         let dtype = if op.name == "attention" { F16 } else { F32 };
-        catalogue.add(op, (Kind::Grid, dtype), (16, "items"), [9, MOST_GROUPS, MOST_GROUPS + 2]);
+        catalogue.add(op, (Kind::Grid, dtype), (16, "items"), [9, MOST_GROUPS, MOST_GROUPS + 10]);
         if BATCH_DEPENDENT.contains(&op.name) {
             catalogue.add(op, (Kind::Batch, dtype), (8, "items"), [1, 17, 257]).size.width = 4 * WIDE;
         }

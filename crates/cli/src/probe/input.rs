@@ -89,7 +89,7 @@ impl Input {
 
     fn entry(&self, index: u64, seed: u64) -> i16 {
         let level = level(index, seed) as i16;
-        if self.fill == Fill::Flags { (level % 3 == 1).into() } else { level }
+        if self.fill == Fill::Flags { (level % 3 == 2).into() } else { level }
     }
 
     fn value(&self, level: i16) -> Value {

@@ -4,6 +4,9 @@ use super::outcome::{Outcome, Verdict};
 use super::report::Report;
 use crate::text::{line, markup};
 
+const CUT_SHORT: &str =
+    r#"    <testcase classname="probe" name="run"><error message="the run was cut short"/></testcase>"#;
+
 fn is_skipped(case: &Outcome) -> bool {
     !case.is_new_fault() && case.verdict != Verdict::Right
 }
@@ -27,13 +30,21 @@ fn testcase(case: &Outcome) -> String {
 pub fn document(report: &Report) -> String {
     let count =
         |is_counted: fn(&Outcome) -> bool| report.cases.iter().filter(|case| is_counted(case)).count();
-    let (tests, failures, skipped) = (report.cases.len(), count(Outcome::is_new_fault), count(is_skipped));
+    let errors = usize::from(!report.complete);
+    let (tests, failures, skipped) =
+        (report.cases.len() + errors, count(Outcome::is_new_fault), count(is_skipped));
     let (target, seconds, platform) = (markup(&report.target), report.seconds, markup(&report.platform()));
-    let cases = report.cases.iter().map(testcase).collect::<Vec<_>>().join("\n");
+    let cases = report
+        .cases
+        .iter()
+        .map(testcase)
+        .chain((errors > 0).then(|| CUT_SHORT.into()))
+        .collect::<Vec<_>>()
+        .join("\n");
     format!(
         r#"<?xml version="1.0" encoding="UTF-8"?>
 <testsuites>
-  <testsuite name="truespan probe {target}" tests="{tests}" failures="{failures}" errors="0" skipped="{skipped}" time="{seconds:.3}">
+  <testsuite name="truespan probe {target}" tests="{tests}" failures="{failures}" errors="{errors}" skipped="{skipped}" time="{seconds:.3}">
     <properties><property name="platform" value="{platform}"/></properties>
 {cases}
   </testsuite>

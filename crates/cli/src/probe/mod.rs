@@ -95,8 +95,12 @@ fn chosen(arguments: &Arguments) -> Result<Vec<Case>, Failure> {
 fn row(outcome: &Outcome) -> String {
     let note = match (outcome.known, outcome.fault, outcome.verdict) {
         (true, ..) => "(known) ",
-        (_, false, Verdict::Refused) if outcome.side == Some(Side::Control) => "(even when small) ",
-        (_, false, Verdict::Refused) => "(no fault) ",
+        (_, _, Verdict::Refused | Verdict::Crashed | Verdict::Hung)
+            if outcome.side == Some(Side::Control) =>
+        {
+            "(even when small) "
+        }
+        (_, false, Verdict::Refused | Verdict::Crashed) => "(no fault) ",
         _ => "",
     };
     format!("{:<9}{:<52}{note}{}", outcome.verdict, outcome.id, text::line(&outcome.detail, 120))
@@ -106,7 +110,12 @@ fn row(outcome: &Outcome) -> String {
 
 pub fn run(arguments: &Arguments) -> Result<Conclusion, Failure> {
     let (began, cases) = (Instant::now(), chosen(arguments)?);
-    let baseline = arguments.baseline.as_deref().map(Baseline::read).transpose()?.unwrap_or_default();
+    let baseline = arguments
+        .baseline
+        .as_deref()
+        .map(|path| Baseline::read(path, &arguments.target))
+        .transpose()?
+        .unwrap_or_default();
     let [html, junit] =
         [&arguments.html, &arguments.junit].map(|path| path.clone().map(WholeFile::prepare).transpose());
     let (html, junit) = (html?, junit?);
@@ -176,6 +185,9 @@ pub fn run(arguments: &Arguments) -> Result<Conclusion, Failure> {
         .chain(saved.into_iter().flatten().chain([printed]).filter_map(Result::err))
         .collect();
     failures.iter().for_each(complain);
+    if report.cases.iter().all(|case| case.verdict == Verdict::Skipped) {
+        complain(&Failure::from("no case was judged, so this run shows nothing"));
+    }
     let status = match report.cases.iter().any(Outcome::is_new_fault) {
         true => FAULT_FOUND,
         false if report.complete && failures.is_empty() => FINE,

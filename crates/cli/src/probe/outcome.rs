@@ -40,7 +40,7 @@ pub struct Outcome {
     pub kind: Kind,
     pub boundary: String,
     pub verdict: Verdict,
-    /// Whether the control was right and a larger size was not.
+    /// Whether the control was right and a larger size was not, or any size crashed or hung.
     pub fault: bool,
     /// Whether the baseline has this fault too.
     pub known: bool,
@@ -56,6 +56,9 @@ pub struct Outcome {
     pub same_bits: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub damage: Option<Damage>,
+    /// The bytes that were too few, if it ran out of memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_limit: Option<u64>,
     pub seconds: f64,
     /// The Python that builds that side's inputs, and the statement that computes its result.
     #[serde(skip)]
@@ -64,7 +67,10 @@ pub struct Outcome {
 
 #[derive(Clone, Deserialize)]
 pub struct Source {
+    pub imports: String,
     pub setup: String,
+    /// The expression for the most bytes that the framework has held on a GPU.
+    pub peak: Option<String>,
     pub call: String,
     /// The statement that leaves other values in the framework's free memory.
     pub dirty: String,
@@ -150,6 +156,7 @@ impl Outcome {
             detail: detail.into(),
             same_bits: None,
             damage: None,
+            memory_limit: None,
             seconds: 0.0,
             source: None,
         }

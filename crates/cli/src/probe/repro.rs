@@ -2,17 +2,21 @@
 
 use std::path::Path;
 
+use super::case::Side;
 use super::outcome::{Outcome, Source, Verdict};
 use super::report::Report;
-use crate::Failure;
 use crate::text::{fenced, line};
 use crate::whole_file::WholeFile;
+use crate::{Failure, units};
 
 /// A fault that comes on one run in three is then missed once in 190,000 times.
 const RUNS: u32 = 30;
+const HOST_PEAK: &str = "import resource, sys
+peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == 'darwin' else 1024)
+";
 
 pub fn script(case: &Outcome) -> Option<String> {
-    let Source { setup, call, dirty } = case.source.as_ref()?;
+    let Source { imports, setup, peak, call, dirty } = case.source.as_ref()?;
     let check = match &case.damage {
         Some(damage) => {
             let witness = |(index, expected, tolerance): &(Vec<u64>, f64, f64)| {
@@ -30,19 +34,33 @@ pub fn script(case: &Outcome) -> Option<String> {
         }
     };
     let (id, verdict, call) = (&case.id, case.verdict, call.replace('\n', "\n    "));
-    let note = if case.detail.contains("of memory") { " under a memory limit" } else { "" };
+    let (gauge, bound) = case.memory_limit.map_or_else(Default::default, |limit| {
+        // Only the host's memory gets a worker killed.
+        let gauge = match peak.as_ref().filter(|_| verdict == Verdict::Refused) {
+            Some(peak) => format!("peak = lambda: {peak}\n"),
+            None => HOST_PEAK.into(),
+        };
+        let bound = format!("    assert peak() - start <= {limit}, f\"it took {{peak() - start}} bytes\"\n");
+        (gauge + "start = peak()\n", bound)
+    });
     Some(format!(
-        "# {id}: {verdict}{note}\n{setup}\nfor _ in range({RUNS}):\n    y = None\n    {dirty}\n    {call}\n    {check}\n"
+        "# {id}: {verdict}\n{imports}\n{gauge}{setup}\nfor _ in range({RUNS}):\n    y = None\n    {dirty}\n    \
+         {call}\n    {check}\n{bound}"
     ))
 }
 
 fn markdown(report: &Report, case: &Outcome, script: &str) -> String {
-    let what = match case.verdict {
+    let greed = case.memory_limit.map(|limit| format!("takes more than {} of memory", units::bytes(limit)));
+    let size = match case.side {
+        Some(Side::Control) => "even when small".into(),
+        _ => format!("near {}", case.boundary),
+    };
+    let what = greed.as_deref().unwrap_or(match case.verdict {
         Verdict::Wrong => "silently gives a wrong result",
         Verdict::Refused => "raises an error",
         Verdict::Hung => "hangs",
         _ => "crashes",
-    };
+    });
     let found = match &case.damage {
         Some(damage) => format!(
             "| | |\n|---|---|\n| First wrong element | `{:?}` |\n| Expected | {} ± {:.1e} |\n| Seen | {} |\n\
@@ -53,11 +71,10 @@ fn markdown(report: &Report, case: &Outcome, script: &str) -> String {
     };
     let inputs: String = case.inputs.iter().map(|input| format!("- `{input}`\n")).collect();
     format!(
-        "# {op} {what} on {target} near {boundary}\n\n{inputs}\n{found}\n\n## To reproduce\n\n{script}\n\n\
+        "# {op} {what} on {target} {size}\n\n{inputs}\n{found}\n\n## To reproduce\n\n{script}\n\n\
          ## Versions\n\n{platform}\n\nFound by `truespan probe` {version}, as case `{id}`.\n",
         op = case.op,
         target = report.target,
-        boundary = case.boundary,
         script = fenced(script, "python"),
         platform = fenced(&line(&report.platform(), 500), "text"),
         version = report.truespan,

@@ -1,5 +1,6 @@
 //! The Python process in which a framework runs, so that nothing it does can stop the probe.
 
+use std::fmt;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -43,6 +44,19 @@ pub enum Mishap {
     Overgrown(u64),
     Hung(Duration),
     Interrupted,
+}
+
+impl fmt::Display for Mishap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Raised(cause) | Self::Crashed(cause) => f.write_str(cause),
+            Self::Overgrown(limit) => {
+                write!(f, "it was killed for taking more than {} of memory", crate::units::bytes(*limit))
+            }
+            Self::Hung(patience) => write!(f, "no answer in {} s", patience.as_secs_f64()),
+            Self::Interrupted => f.write_str("it was stopped"),
+        }
+    }
 }
 
 pub struct Worker {

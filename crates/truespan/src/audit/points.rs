@@ -16,6 +16,11 @@ const MOST_RANDOM: u64 = 256;
 const ELEMENTS_PER_RANDOM: u64 = 40_000;
 /// More items than twice this are sampled evenly.
 const SPREAD_ITEMS: u64 = 1024;
+/// An axis longer than the first gets up to the second in free elements, among its last few positions. What
+/// lies past a boundary may be that little, and an element there may be right by chance.
+const LONG_AXIS: u64 = 1 << 16;
+const MOST_IN_TAIL: u64 = 64;
+const TAIL: u64 = 8;
 
 /// The random point of this number, which is the same on every run.
 fn random(shape: &[u64], number: u64) -> Point {
@@ -50,7 +55,11 @@ pub(super) fn choose(
     points.extend([0, count - 1].map(|position| coordinates(shape, position)));
 
     let ends = shape.iter().enumerate().flat_map(|(axis, &extent)| [(axis, 0), (axis, extent - 1)]);
-    for (number, (axis, position)) in (randoms..).zip(ends.chain(landmarks.iter().copied())) {
+    let tails =
+        shape.iter().enumerate().filter(|(_, extent)| **extent > LONG_AXIS).flat_map(|(axis, &extent)| {
+            (0..free.min(MOST_IN_TAIL)).map(move |number| (axis, extent - 1 - number % TAIL))
+        });
+    for (number, (axis, position)) in (randoms..).zip(ends.chain(tails).chain(landmarks.iter().copied())) {
         let mut point = random(shape, number);
         point[axis] = position;
         points.insert(point);
