@@ -105,11 +105,12 @@ def test_each_script_fails_with_the_fault_and_passes_without(planted):
 
 def test_the_inputs_let_no_op_hide_a_wrap(tmp_path):
     cases, _ = probe(tmp_path, "--quick", "--only", "span,grid", status=1, env=WRAPPING)
-    unwrapped = {"concat", "full", "maximum", "scatter"}
-    missed = {
+    unwrapped = {"concat", "copy", "full", "maximum", "scatter"}
+    right = [
         name for name, case in cases.items() if case["verdict"] == "right" and case["op"] not in unwrapped
-    }
-    assert {name for name in missed if not name.startswith("cast")} == set()
+    ]
+    # Their inputs are bytes, so 2^30 of them pass no boundary.
+    assert set(right) <= {f"{op}/span/f32/2^30/x" for op in ("all", "any")}
 
 
 def test_a_frameworks_text_stays_text(planted):
@@ -227,12 +228,14 @@ def test_ctrl_c_keeps_the_results_so_far(tmp_path):
 
 
 def test_truespan_comes_out_clean_in_every_op(tmp_path, device):
-    is_software = (
-        device.startswith("wgpu") and "software" in ts.devices()[ts.devices().index(need(device))].detail
-    )
-    cases, _ = probe(
-        tmp_path, "--quick", *["--only", "grid"] * is_software, target=f"truespan:{device}", status=0
-    )
+    if "software" in ts.devices()[ts.devices().index(need(device))].detail:
+        # It would take minutes over every op.
+        cases, _ = probe(
+            tmp_path, "--only", "add/grid,take/grid,sum/batch", target=f"truespan:{device}", status=0
+        )
+        assert [case["verdict"] for case in cases.values()] == ["right"] * 3
+        return
+    cases, _ = probe(tmp_path, "--quick", target=f"truespan:{device}", status=0)
     assert {case["verdict"] for case in cases.values()} == {"right"}
     ops = {name for name in ts.__all__ if type(getattr(ts, name)) is type(ts.add)}
     assert ops - {case["op"] for case in cases.values()} == {

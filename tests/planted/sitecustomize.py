@@ -93,7 +93,8 @@ def hangs(own, x):
 
 @plant("log")
 def takes_all_memory(own, x):
-    return [np.ones(2**24) for _ in range(32)] if is_tall(x) else own(x)
+    hoard = [np.ones(2**24) for _ in range(32 * is_tall(x))]
+    return own(x) * all(part[0] for part in hoard)
 
 
 @plant("abs")

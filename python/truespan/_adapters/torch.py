@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 import torch
-from torch.utils.dlpack import from_dlpack, to_dlpack
+from torch.utils.dlpack import to_dlpack
 
 from truespan._adapters.base import DLPACK_HOST, Adapter, OnMetal, dtype_in
 from truespan._errors import DTypeError, OutOfMemory, ShapeError
@@ -12,6 +12,7 @@ from truespan._native import Tensor
 
 # Several microseconds faster than the public way, which makes a Stream object.
 _current_raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+_tracing_state, _dispatch_modes = torch._C._get_tracing_state, torch._C._len_torch_dispatch_stack
 
 
 @functools.cache
@@ -19,12 +20,7 @@ def _device(gpu: int | None) -> Any:
     return torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
 
 
-def _is_traced() -> bool:
-    """Whether `torch.jit.trace` or `make_fx` is recording, both of which pass plain tensors."""
-    if torch._C._get_tracing_state():
-        return True
-    if not torch._C._len_torch_dispatch_stack():
-        return False
+def _is_traced_by_fx() -> bool:
     return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
 
 
@@ -47,7 +43,8 @@ class TorchAdapter(Adapter):
             raise DTypeError(f"a {kind.__name__} does not hold its values itself; give a plain tensor")
 
     def export(self, x: Any) -> object:
-        if _is_traced():
+        # Both `torch.jit.trace` and `make_fx` pass plain tensors.
+        if _tracing_state() or (_dispatch_modes() and _is_traced_by_fx()):
             raise DTypeError("a trace would record the result as a constant; call truespan outside the trace")
         # These views change the sign lazily, which DLPack would drop.
         if x.is_neg() or x.is_conj():
@@ -94,7 +91,7 @@ class TorchAdapter(Adapter):
             raise OutOfMemory(f"PyTorch cannot allocate {dtype}{list(shape)}: {cause}") from None
 
     def wrap(self, result: Tensor) -> Any:
-        return from_dlpack(result.__dlpack__())
+        return torch._C._from_dlpack(result.__dlpack__())
 
     def wrap_on_metal(self, result: Tensor) -> Any:
         return self.wrap(result).to("mps")

@@ -172,7 +172,7 @@ impl Bench {
     /// Far longer than a slow framework takes for one step of a trial.
     fn patience(&self, case: &Case, trial: &Trial, side: Side) -> Duration {
         let (base, bytes_rate, work_rate) =
-            if self.platform.is_slow { (20, 10e6, 2e8) } else { (60, 1e9, 2e10) };
+            if self.platform.is_slow { (120, 10e6, 2e8) } else { (60, 1e9, 2e10) };
         let parents = if self.platform.has_lazy_memory { 0.0 } else { trial.parent_bytes() as f64 / 10.0 };
         let seconds = (trial.bytes() as f64 + parents) / bytes_rate + trial.work(&case.op) as f64 / work_rate;
         let base = Duration::from_secs(if side == Side::Control { 3 * base } else { base });

@@ -65,7 +65,12 @@ impl Input {
 
     /// A mask that opens other keys to each row. Over many keys, any gentler one gives each row the same mean.
     pub fn steep(self) -> Self {
-        Self { fill: Fill::Steep, period: PERIOD, ..self }
+        Self { fill: Fill::Steep, ..self.in_one_run() }
+    }
+
+    /// Rows then peak in different places, and not only at different heights.
+    pub fn in_one_run(self) -> Self {
+        Self { period: PERIOD, ..self }
     }
 
     /// The elements of one position of its first axis.

@@ -190,7 +190,7 @@ pub fn table() -> Vec<Op> {
         mean "mean" |s| [s.rows("x")] => |x| ts::mean(&x[0]).axes(&[-1]);
         max "max" |s| [s.of("x", &[s.n, s.width / 4, 4])] => |x| ts::max(&x[0]).axes(&[-1]);
         min "min" |s| [s.rows("x")] => |x| ts::min(&x[0]).axes(&[-1]);
-        argmax "argmax" |s| [s.of("x", &[s.n, s.width / 4, 4])] => |x| ts::argmax(&x[0]).axes(&[-1]);
+        argmax "argmax" |s| [s.of("x", &[s.n, s.width / 4, 4]).in_one_run()] => |x| ts::argmax(&x[0]).axes(&[-1]);
         argmin "argmin" |s| [s.rows("x")] => |x| ts::argmin(&x[0]).axes(&[-1]);
         any "any" |s| [flags("x", &[s.n, s.width / 2, 2])] => |x| ts::any(&x[0]).axes(&[-1]);
         all "all" |s| [flags("x", &[s.n, s.width])] => |x| ts::all(&x[0]).axes(&[-1]);
