@@ -18,7 +18,9 @@ ATTENTION = (
 
 class Jax(Dialect):
     name = "JAX"
+    # Autotuning tries every kernel on the whole input, which for one large conv takes over a minute.
     imports = (
+        "import os; os.environ.setdefault('XLA_FLAGS', '--xla_gpu_autotune_level=0')\n"
         "import jax, jax.numpy as xp, numpy\n"
         "jax.config.update('jax_default_device', jax.devices('{device}')[0])\n"
         "jax.config.update('jax_default_matmul_precision', 'highest')"

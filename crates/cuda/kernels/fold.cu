@@ -49,7 +49,8 @@ DEVICE Numbers<2> scan_team(Number value) {
     return {lane ? plus(before, neighbours) : before, total};
 }
 
-// WHOLE says that it fills the team's registers, and that `x` and the result lie in runs along it.
+// WHOLE says that it fills the team's registers, and, unless chunks lie ACROSS, that `x` and the result lie in
+// runs along it.
 template <bool WHOLE> struct Chunk {
     Coordinates<RANK> at;
     // Zero for a team that has no chunk.
@@ -58,7 +59,7 @@ template <bool WHOLE> struct Chunk {
 
     DEVICE int first(int round) const { return (round * MEMBERS + member()) * VECTOR; }
     DEVICE int count(int round) const { return WHOLE ? VECTOR : length - first(round); }
-    DEVICE i64 step(const Params& p, Track track) const { return WHOLE && track <= X ? 1 : p.steps[track]; }
+    DEVICE i64 step(const Params& p, Track track) const { return WHOLE && !ACROSS && track <= X ? 1 : p.steps[track]; }
     DEVICE i64 offset(const Params& p, Track track, int round) const { return at.dot(p.strides[track]) + first(round) * step(p, track); }
 
     template <class T, int COUNT> DEVICE void read(const Params& p, Track track, int round, Run<T, COUNT>& run) const {
@@ -141,8 +142,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) fold(const __grid_constant
     const Coordinates<RANK> at(min(index, chunks - 1), p.extents);
     const i64 start = FUSED ? 0 : at.dot(p.strides[CHUNK]) * p.chunk;
     const int length = index < chunks ? min(p.length - start, p.chunk) : 0;
-    // Only a team that is the whole block can choose for itself, since barriers follow.
+    // Barriers follow, so the teams of a block must all choose alike.
+    const bool is_full = !FUSED && length == ROUNDS * MEMBERS * VECTOR;
     const bool lies_in_runs = p.steps[X] == 1 && (!SPREADS || p.steps[OUT] == 1);
-    if (!FUSED && TEAMS == 1 && lies_in_runs && length == ROUNDS * MEMBERS * VECTOR) fold_chunk<true>(p, at, start, length);
+    const bool is_whole = ACROSS ? !FUSED && __syncthreads_and(is_full) : TEAMS == 1 && lies_in_runs && is_full;
+    if (is_whole) fold_chunk<true>(p, at, start, length);
     else fold_chunk<false>(p, at, start, length);
 }

@@ -26,3 +26,11 @@ DEVICE int share_chunk(const Params& p, const Coordinates<3>& item, i64 chunk, P
     __syncthreads();
     return length;
 }
+
+// Loads terms of the matrix, which is read once, so that the cache keeps the columns and the partial sums.
+template <class Terms> DEVICE Terms load_once(const T* first) {
+    constexpr int BYTES = sizeof(Terms);
+    using Bits = Either<BYTES == 16, uint4, Either<BYTES == 8, u64, Either<BYTES == 4, u32, Either<BYTES == 2, u16, u8>>>>;
+    static_assert(sizeof(Bits) == BYTES, "one instruction loads them");
+    return bit_cast<Terms>(__ldcs(reinterpret_cast<const Bits*>(first)));
+}

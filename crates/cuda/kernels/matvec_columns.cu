@@ -32,7 +32,7 @@ DEVICE Sums sum_strand(const Params& p, const T* corner, int rows, const Partial
             const T* line = corner + (first + i) * p.a.column_stride;
             if (!WHOLE && first + i >= length) continue;
             if (ALIGNED && (WHOLE || row_in_tile(ROWS - 1) < rows)) {
-                terms[i] = Terms::load(line + row_in_tile(0));
+                terms[i] = load_once<Terms>(line + row_in_tile(0));
                 continue;
             }
 #pragma unroll

@@ -6,11 +6,11 @@ constexpr int ROWS = TILE / WARPS;
 using Terms = Pack<T, VECTOR>;
 
 template <bool WHOLE> DEVICE Terms read_terms(const T* first, int left) {
-    if (ALIGNED && (WHOLE || left >= VECTOR)) return Terms::load(first);
+    if (ALIGNED && (WHOLE || left >= VECTOR)) return load_once<Terms>(first);
     Terms terms = {};
 #pragma unroll
     for (int i = 0; i < VECTOR; ++i)
-        if (WHOLE || i < left) terms.at[i] = first[i];
+        if (WHOLE || i < left) terms.at[i] = load_once<T>(first + i);
     return terms;
 }
 

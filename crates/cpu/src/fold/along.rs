@@ -43,6 +43,8 @@ unsafe fn run<N: Plain>(task: &Task<'_, N>, reduction: Reduction, places: &[[usi
     let run_of = |place: &[usize; track::COUNT], at: usize| Nest::of(place[at], [(length, task.steps[at])]);
     // The weight and the bias, and where they were read from.
     let mut affine = [(0, None); 2];
+    let adjoin =
+        matches!(places, [first, next, ..] if next[track::X] == first[track::X] + length * size_of::<N>());
     // SAFETY: the caller's.
     unsafe {
         let read = |place: &_, at: usize, room: &mut Buffer| {
@@ -53,7 +55,8 @@ unsafe fn run<N: Plain>(task: &Task<'_, N>, reduction: Reduction, places: &[[usi
                 return;
             };
             if task.gathers {
-                *total = task.kept(gather(reduction, fold.plain_sum, x, length), place[track::CHUNK]);
+                let state = gather(reduction, fold.plain_sum, x, length, adjoin && x == place[track::X]);
+                *total = task.kept(state, place[track::CHUNK]);
             } else if !fold.chunking.is_fused {
                 *total = task.total(*place);
             }
@@ -100,12 +103,13 @@ unsafe fn gather<N: Plain>(
     plain_sum: Option<PlainSum>,
     x: usize,
     length: usize,
+    is_streamed: bool,
 ) -> State<N> {
     let mut state = [N::from_count(length); 4];
     // SAFETY: the caller's, and a plain sum is of numbers of this type.
     unsafe {
         if let Some(PlainSum(sum)) = plain_sum {
-            sum(x, length, &raw mut state[1] as usize);
+            sum(x, length, is_streamed, &raw mut state[1] as usize);
             state[1] = reduction.settled(state[1], state[0])[0];
             return state;
         }

@@ -1,18 +1,15 @@
 //! The sum of one run of floats. It waits only for memory, which a loop of few, narrow vectors streams a
 //! tenth faster than the general fold does.
 
-use crate::autovec::{load, prefetch_early, store};
+use crate::autovec::{LINE_BYTES, load, prefetch_pages_ahead, store};
 use crate::simd::{Address, Element, Form, Lane, Real, Vector};
 
 /// Element `i` goes to strand `i % 32` on every instruction set, so all give the same bits.
 const STRANDS: usize = 32;
-/// One line of each page is asked for this early, so that its translation is there when the stream arrives.
-const AHEAD_BYTES: usize = 64 << 10;
-const PAGE_BYTES: usize = 4096;
 
-/// Takes the address of the run, its length, and the address of the sum.
+/// Takes the address of the run, its length, whether what follows it is read next, and the address of the sum.
 #[derive(Clone, Copy)]
-pub(super) struct PlainSum(pub unsafe fn(usize, usize, usize));
+pub(super) struct PlainSum(pub unsafe fn(usize, usize, bool, usize));
 
 impl Form for PlainSum {
     fn of_floats<V: Real, E: Element<V>>() -> Self {
@@ -20,7 +17,7 @@ impl Form for PlainSum {
     }
 }
 
-unsafe fn sum<V: Vector>(x: usize, length: usize, total: usize) {
+unsafe fn sum<V: Vector>(x: usize, length: usize, is_streamed: bool, total: usize) {
     let mut strands = [V::Lane::default(); STRANDS];
     let whole = length - length % STRANDS;
     let at = |first: usize, index: usize| Address::new((first + index * V::WORD) as u64);
@@ -31,12 +28,12 @@ unsafe fn sum<V: Vector>(x: usize, length: usize, total: usize) {
             #[inline(always)]
             || {
                 let (mut sums, vectors) = ([V::zero(); STRANDS], STRANDS / V::LANES);
-                for page in (0..whole).step_by(PAGE_BYTES / V::WORD) {
-                    prefetch_early(x + page * V::WORD + AHEAD_BYTES, 1);
-                    for first in (page..whole.min(page + PAGE_BYTES / V::WORD)).step_by(STRANDS) {
-                        for (vector, sum) in sums[..vectors].iter_mut().enumerate() {
-                            *sum = sum.add(V::load(at(x, first + vector * V::LANES), V::LANES));
-                        }
+                for first in (0..whole).step_by(STRANDS) {
+                    for line in (0..STRANDS * V::WORD).step_by(LINE_BYTES).filter(|_| is_streamed) {
+                        prefetch_pages_ahead(x + first * V::WORD + line);
+                    }
+                    for (vector, sum) in sums[..vectors].iter_mut().enumerate() {
+                        *sum = sum.add(V::load(at(x, first + vector * V::LANES), V::LANES));
                     }
                 }
                 for (vector, sum) in sums[..vectors].iter().enumerate() {
