@@ -1,9 +1,9 @@
-"""Makes rows wrap at 2^16 rows, 2^31 elements or 2^32 bytes, in nearly every function that the probe tries."""
+"""Makes rows wrap at 2^16 rows, 2^31 elements or 2^32 bytes, in most functions that the probe tries."""
 
 import numpy as np
 
-NAMES = """abs add all any argmax argmin clip cumsum divide equal exp greater greater_equal less
-less_equal log matmul max mean min minimum multiply negative not_equal pad sqrt subtract sum take tanh where"""
+NAMES = """abs add all any argmax argmin clip cumsum divide equal exp greater greater_equal less less_equal
+log matmul max mean min minimum multiply negative not_equal pad sqrt subtract sum take tanh where"""
 
 
 def wrapped(x):

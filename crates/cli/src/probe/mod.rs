@@ -186,7 +186,7 @@ pub fn run(arguments: &Arguments) -> Result<Conclusion, Failure> {
         .collect();
     failures.iter().for_each(complain);
     if report.cases.iter().all(|case| case.verdict == Verdict::Skipped) {
-        complain(&Failure::from("no case was judged, so this run shows nothing"));
+        complain("no case was judged, so this run shows nothing");
     }
     let status = match report.cases.iter().any(Outcome::is_new_fault) {
         true => FAULT_FOUND,

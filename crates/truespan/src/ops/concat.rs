@@ -9,7 +9,7 @@ use super::{Definition, Output, Work};
 use crate::audit::{Anatomy, Audited, Given, Link};
 use crate::{Call, Tensor};
 
-/// The op of [`concat`].
+/// The op of [`concat()`].
 pub struct Concat {
     axis: i64,
 }

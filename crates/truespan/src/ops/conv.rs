@@ -15,7 +15,7 @@ use super::{Definition, Output, Work};
 use crate::audit::{Anatomy, Audited, Given, Link};
 use crate::{Call, Tensor};
 
-/// The op of [`conv`].
+/// The op of [`conv()`].
 #[derive(Clone)]
 pub struct Conv {
     pub(super) stride: PerAxis<u64>,

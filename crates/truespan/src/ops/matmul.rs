@@ -12,7 +12,7 @@ use super::{Definition, Output, Work};
 use crate::audit::{Anatomy, Audited, Given, Link};
 use crate::{Call, Tensor};
 
-/// The op of [`matmul`].
+/// The op of [`matmul()`].
 pub struct Matmul(());
 
 /// `a @ b` by NumPy's rules: leading axes broadcast, and either side may be a vector.

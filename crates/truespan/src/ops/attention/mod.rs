@@ -106,7 +106,7 @@ impl FromStr for Causal {
     }
 }
 
-/// The op of [`attention`].
+/// The op of [`attention()`].
 #[derive(Default)]
 pub struct Attention {
     scale: Option<f64>,
