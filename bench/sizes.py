@@ -14,7 +14,7 @@ import torch.nn.functional as F
 
 import truespan as ts
 from contest import Bench, Contest
-from measure import median_seconds, with_peak_bytes
+from measure import Work, median_seconds, with_peak_bytes
 from report import show_bytes, show_rate
 
 # In units of 2^31. The last is ten times the first.
@@ -62,7 +62,7 @@ class Point:
 
 def measure(op: str, size: float, bench: Bench) -> list[Point]:
     contest = OPS[op](bench, int(size * 2**31) // bench.shrink)
-    works = {"truespan": contest.ours, **contest.peers}
+    works: dict[str, Work] = {"truespan": contest.ours, **contest.peers}
     peaks = {by: with_peak_bytes(work, bench.cuda)[1] for by, work in works.items()}
     times = median_seconds(works, bench.cuda, 0.1 if bench.cuda else 1)
     points = [
