@@ -152,7 +152,11 @@ JOBS = {
 
 @pytest.mark.parametrize("job", JOBS)
 def test_ten_times_the_job_takes_no_more_than_its_share(job, device):
-    usual, large = (ts.explain(*JOBS[job](n), device=device) for n in (1, 10))
+    large = ts.explain(*JOBS[job](10), device=device)
     assert large.scratch_bytes <= (1 << 30 if large.streamed else 192 << 20)
+    # With a limit both sizes stream through a GPU, though one would fit it whole.
+    with ts.limits(scratch=192 << 20):
+        usual, large = (ts.explain(*JOBS[job](n), device=device) for n in (1, 10))
+    assert usual.streamed == large.streamed
     # Cuts are made by halving, so their number may be rounded up to twice its share.
     assert large.launches <= 20 * usual.launches

@@ -14,7 +14,7 @@ const MARKS: [(&str, char, &str); 8] = [
     ("refused", 'R', "refused only when large"),
     ("crashed", 'C', "crashed"),
     ("hung", 'H', "hung"),
-    ("missing", '–', "refused even when small"),
+    ("missing", '–', "refused even when small, or out of memory"),
     ("skipped", '?', "skipped"),
 ];
 

@@ -204,12 +204,15 @@ fn an_interrupt_stops_between_pieces(target: &Target) -> Verdict {
         let stop = || asked.fetch_add(1, Ordering::Relaxed) >= last;
         copy(&x).out(out).on(device).limits(Limits::NONE.scratch(100_000)).interrupt(&stop).run()
     };
-    let unwritten = || truespan::full(x.shape(), f64::NAN, DType::F32).run();
-    let out = unwritten()?;
-    run_until(u64::MAX, &unwritten()?)?;
-    refusal(run_until(asked.load(Ordering::Relaxed) * 9 / 10, &out), ErrorKind::Interrupted)?;
-    let written = out.to_vec::<f32>()?.iter().filter(|value| !value.is_nan()).count();
-    require!((1..380_000).contains(&written), "it stopped after {written} elements");
+    let out = truespan::full(x.shape(), f64::NAN, DType::F32).run()?;
+    // A wait for the device asks any number of times, so the stop comes later and later until a piece is out.
+    let (mut last, mut written) = (0, 0);
+    while written == 0 {
+        refusal(run_until(last, &out), ErrorKind::Interrupted)?;
+        written = out.to_vec::<f32>()?.iter().filter(|value| !value.is_nan()).count();
+        last += 1 + last / 16;
+    }
+    require!(written < 380_000, "it stopped after {written} elements");
     require!(run_until(u64::MAX, &out)?.to_bytes()? == x.to_bytes()?, "the next call is wrong");
     Ok(())
 }
