@@ -154,7 +154,10 @@ impl<'a> Plan<'a> {
     /// The axes that the size of a packed window grows with.
     fn axes_that_size(&self, index: usize, packed: &Window) -> Culprits {
         let dims = self.request.problem.operands[index].dims.iter().zip(packed.dims());
-        dims.filter(|(_, packed)| packed.stride != 0 && packed.extent > 1).map(|(dim, _)| dim.axis).collect()
+        let taps = |dim: &Dim| dim.halo().and_then(|halo| halo.tap).map(|(axis, _)| axis);
+        dims.filter(|(_, packed)| packed.stride != 0 && packed.extent > 1)
+            .flat_map(|(dim, _)| [dim.axis].into_iter().chain(taps(dim)))
+            .collect()
     }
 
     /// `culprits` without the axis that a staged operand runs along, if those runs are short and whole
