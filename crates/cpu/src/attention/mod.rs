@@ -144,6 +144,7 @@ impl Kernel for Attention<'_> {
     fn launch(&self, launch: &Launch, bindings: &Bindings<'_>, context: &Context<'_>) -> Result<()> {
         let scores = self.recipe.scores;
         let array = |operand: usize| Array::new(&launch.windows[operand], bindings);
+        let mask = Array::optional(scores.mask.and(launch.windows.get(MASK)), bindings)?;
         let operands = Operands {
             launch,
             out: array(OUT)?,
@@ -151,7 +152,7 @@ impl Kernel for Attention<'_> {
             k: array(K)?,
             v: array(V)?,
             carry: Array::optional(launch.carry.as_ref(), bindings)?,
-            mask: Array::optional(scores.mask.and(launch.windows.get(MASK)), bindings)?,
+            mask: mask.as_ref(),
             lse: Array::optional(launch.windows.last().filter(|_| scores.gives_lse), bindings)?,
             band: scores.band_in(&launch.piece),
         };

@@ -15,7 +15,8 @@ pub struct Operands<'a> {
     pub k: Array,
     pub v: Array,
     pub carry: Option<Array>,
-    pub mask: Option<Array>,
+    /// Borrowed, so that `None` has no undefined bytes: the optimiser tests them early, which valgrind reports.
+    pub mask: Option<&'a Array>,
     pub lse: Option<Array>,
     /// Key `j` of the piece is open to its query `i` where `j - i` lies between these, inclusive.
     pub band: [i64; 2],

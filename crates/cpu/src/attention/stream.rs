@@ -311,7 +311,7 @@ impl<'a> Stream<'a> {
         panel: &Panel,
         keys: &Range<usize>,
     ) -> Effect {
-        let (Some(mask), Some(routines)) = (&operands.mask, self.recipe.adjust) else {
+        let (Some(mask), Some(routines)) = (operands.mask, self.recipe.adjust) else {
             return Effect { opens_any: true, changes_any: false };
         };
         operands.runs(head, panel.rows.clone()).fold(Effect::default(), |all, run| {
@@ -392,7 +392,6 @@ impl<'a> Stream<'a> {
             {
                 let mask = operands
                     .mask
-                    .as_ref()
                     .filter(|_| block.is_masked)
                     .map(|mask| mask.matrix(&run.first, [KEYS, QUERIES]).from(block.keys.start, 0));
                 adjust(Adjustment {
