@@ -153,7 +153,9 @@ def test_a_hang_and_a_memory_hog_are_verdicts(tmp_path):
     assert [case["verdict"] for case in cases.values()] == ["right", "crashed", "hung", "skipped", "skipped"]
     assert "of memory" in cases["log/grid/f32/2^16"]["detail"]
     script = [sys.executable, tmp_path / "log-grid-f32-2e16.py"]
+    ballast = b"x" * 2**31  # A large parent must not hide the script's own peak.
     assert "it took" in subprocess.run(script, env=PLANTED, capture_output=True, text=True).stderr
+    del ballast
     subprocess.run(script, check=True)
 
 

@@ -11,8 +11,11 @@ use crate::{Failure, units};
 
 /// A fault that comes on one run in three is then missed once in 190,000 times.
 const RUNS: u32 = 30;
+/// Linux's `ru_maxrss` starts at the parent's peak, which would hide the fault from a large test runner.
 const HOST_PEAK: &str = "import resource, sys
-peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == 'darwin' else 1024)
+def peak():
+    if sys.platform == 'darwin': return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]) * 1024
 ";
 
 pub fn script(case: &Outcome) -> Option<String> {
