@@ -114,10 +114,34 @@ unsafe fn gather<N: Plain>(
             return state;
         }
         take_step::<N, 0>(reduction, x, length, &mut state);
+        if reduction.locates() {
+            state[2] = N::from_index(position(x, length, state[1]) as i32);
+            return state;
+        }
         take_step::<N, 1>(reduction, x, length, &mut state);
         take_step::<N, 2>(reduction, x, length, &mut state);
     }
     state
+}
+
+/// Where the run first holds `best`, or NaN. A search stops there, and so costs less than a fold.
+#[inline(always)]
+unsafe fn position<N: Plain>(x: usize, length: usize, best: N) -> usize {
+    // SAFETY: the caller's, and every `at` below is less than `length`.
+    let element = |at| unsafe { load::<N>(x, at) };
+    let is_it = |at| (element(at) == best) | (element(at).is_nan() != N::default());
+    let mut first = 0;
+    while first + STRANDS < length {
+        let mut count = 0u32;
+        for at in 0..STRANDS {
+            count += u32::from(is_it(first + at));
+        }
+        if count > 0 {
+            break;
+        }
+        first += STRANDS;
+    }
+    (first..length).find(|&at| is_it(at)).unwrap_or(0)
 }
 
 #[inline(always)]
