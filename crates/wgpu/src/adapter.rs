@@ -113,8 +113,8 @@ impl Adapter {
         let buffer = own.max_buffer_size.min(LARGEST_BUFFER);
         // A binding starts a little before its window and ends a little after.
         let window = own.max_storage_buffer_binding_size.min(LARGEST_BINDING) - 2 * BINDING_ALIGNMENT;
-        // A slow device of each kind does this much in a fraction of a second, long before its system
-        // would end the submission.
+        // A slow GPU of each kind does this much in a fraction of a second, long before its system
+        // would end the submission. Software takes seconds, but nothing ends it.
         let work = match self.info.device_type {
             DeviceType::DiscreteGpu => 1 << 40,
             DeviceType::Cpu => 1 << 31,

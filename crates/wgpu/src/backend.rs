@@ -171,6 +171,7 @@ impl Backend for Gpu {
     fn upload(&self, source: &[u8], block: &Block, offset: u64, context: Context<'_>) -> Result<()> {
         let (session, offsets) = (self.session()?, (offset..).step_by(LARGEST_COPY));
         source.chunks(LARGEST_COPY).zip(offsets).try_for_each(|(part, offset)| {
+            session.make_way(context)?;
             transfer::upload(&session, part, block, offset).and_then(|()| session.keep_pace(context))
         })
     }
@@ -190,6 +191,7 @@ impl Backend for Gpu {
         let session = self.session()?;
         let parts = target.chunks_mut(LARGEST_COPY).zip((offset..).step_by(LARGEST_COPY));
         let queued = parts.map(|(part, offset)| {
+            session.make_way(context)?;
             Ok((Checkpoint::queue(&session, Some((block, offset, part.len())))?, part))
         });
         let queued = queued.collect::<Result<Vec<_>>>()?;
@@ -208,6 +210,7 @@ impl Backend for Gpu {
         if session.order().ledger.is_settled() {
             return Ok(());
         }
+        session.make_way(context)?;
         Checkpoint::queue(&session, None)?.arrive(&session, &mut [], context)
     }
 }
@@ -245,6 +248,7 @@ impl Kernel for Bound<'_> {
 
     fn launch(&self, launch: &Launch, bindings: &Bindings<'_>, context: &Context<'_>) -> Result<()> {
         let (session, slots) = (self.gpu.session()?, Slots::of(launch, bindings)?);
+        session.make_way(*context)?;
         self.recipe.dispatches(launch, &slots, &mut |dispatch| session.run(&dispatch, &slots))?;
         let points = launch.piece.extents.iter().fold(1u64, |points, &extent| points.saturating_mul(extent));
         session.end_launch(points / self.spec().points_per_work)?;

@@ -11,6 +11,8 @@ pub(crate) const UNIFORM_BYTES: u64 = 32 << 10;
 const MOST_BYTES_OF_ONE: u64 = 4096;
 /// A GPU idles for tens of microseconds between submissions, and this much work takes it a millisecond or more.
 const WORTHWHILE_WORK: u64 = 1 << 31;
+/// That would take a software adapter seconds.
+const WORTHWHILE_WORK_IN_SOFTWARE: u64 = 1 << 24;
 
 pub(crate) struct Step {
     pub pipeline: wgpu::ComputePipeline,
@@ -33,8 +35,8 @@ impl Batch {
         self.uniforms.len() as u64 + MOST_BYTES_OF_ONE > UNIFORM_BYTES
     }
 
-    pub fn is_worth_submitting(&self) -> bool {
-        self.work >= WORTHWHILE_WORK
+    pub fn is_worth_submitting(&self, is_software: bool) -> bool {
+        self.work >= if is_software { WORTHWHILE_WORK_IN_SOFTWARE } else { WORTHWHILE_WORK }
     }
 
     /// Appends bytes to those that `buffer` will hold when the steps run.

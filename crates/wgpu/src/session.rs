@@ -181,7 +181,7 @@ impl Session {
     pub fn end_launch(&self, work: u64) -> Result<()> {
         let mut order = self.order();
         order.batch.work = order.batch.work.saturating_add(work);
-        if order.batch.is_worth_submitting() {
+        if order.batch.is_worth_submitting(self.is_software) {
             self.guarded("submitting work", || self.flush(&mut order))?;
         }
         Ok(())
@@ -268,16 +268,28 @@ impl Session {
         Ok(index)
     }
 
-    /// Waits while the queue is too long. It holds no lock then, since a signal's handler may call an op.
+    /// Waits while the queue is too long.
     pub fn keep_pace(&self, context: Context<'_>) -> Result<()> {
+        self.shorten_queue(MOST_QUEUED, context)
+    }
+
+    /// Comes before a submission. lavapipe holds each one until the last has run, and hears no interrupt
+    /// meanwhile, so that wait is taken here.
+    pub fn make_way(&self, context: Context<'_>) -> Result<()> {
+        if self.is_software { self.shorten_queue(0, context) } else { Ok(()) }
+    }
+
+    /// It holds no lock while it waits, since a signal's handler may call an op.
+    fn shorten_queue(&self, most: usize, context: Context<'_>) -> Result<()> {
         let surplus = || {
             let queued = &mut self.order().queued;
-            let is_long = queued.len() > MOST_QUEUED
-                || queued.iter().map(|each| each.1).sum::<u64>() > MOST_QUEUED_BYTES;
+            let is_long =
+                queued.len() > most || queued.iter().map(|each| each.1).sum::<u64>() > MOST_QUEUED_BYTES;
             queued.pop_front_if(|_| is_long)
         };
-        while let Some((oldest, _)) = surplus() {
-            self.guarded("waiting for the GPU", || self.wait(Some(oldest), context))?;
+        while let Some(oldest) = surplus() {
+            let waited = self.guarded("waiting for the GPU", || self.wait(Some(oldest.0.clone()), context));
+            waited.inspect_err(|_| self.order().queued.push_front(oldest))?;
         }
         Ok(())
     }
