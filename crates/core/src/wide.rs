@@ -2,7 +2,7 @@
 
 /// `steps * stride`, which cannot overflow 128 bits.
 pub(crate) fn distance(steps: u64, stride: i64) -> i128 {
-    i128::from(steps).saturating_mul(i128::from(stride))
+    i128::from(steps).wrapping_mul(i128::from(stride))
 }
 
 pub(crate) fn clamp_unsigned(value: i128) -> u64 {

@@ -51,6 +51,11 @@ impl Isa {
         }
     }
 
+    /// What `explain` calls a kernel. Every call makes one, and `format!` would take several times as long.
+    pub(crate) fn kernel_name(self, kernel: &str) -> String {
+        ["cpu ", kernel, " (", self.name(), ")"].concat()
+    }
+
     fn name(self) -> &'static str {
         match self {
             Self::Portable => "portable",

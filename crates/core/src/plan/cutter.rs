@@ -77,7 +77,7 @@ impl<'a> Plan<'a> {
         });
         used = workspace.as_ref().map_or(used, |window| window.bytes().end);
 
-        let mut windows = SmallVec::new();
+        let mut windows = Vec::with_capacity(problem.operands.len());
         for (index, operand) in problem.operands.iter().enumerate() {
             let window = Window::in_place(index, operand, piece);
             if self.is_usable_in_place(index, &window, piece)? {

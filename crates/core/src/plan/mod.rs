@@ -16,8 +16,6 @@ mod staging;
 mod tiler;
 mod window;
 
-use smallvec::SmallVec;
-
 pub use checker::check;
 pub use cutter::Plan;
 pub use matrices::Matrices;
@@ -61,7 +59,7 @@ pub struct Launch {
     /// The box of the problem to compute, in 64-bit logical coordinates.
     pub piece: Piece,
     /// One for each operand, with the operand's dims.
-    pub windows: SmallVec<[Window; 4]>,
+    pub windows: Vec<Window>,
     /// Whether earlier launches covered the start of the reduced axes and left their state.
     pub resumes: bool,
     /// Whether this launch reaches the end of the reduced axes. If not, it leaves its state for the

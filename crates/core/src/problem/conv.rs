@@ -5,8 +5,6 @@
 //! dims of `x` have a [`Halo`]. A kernel sums one chunk of channels over all of a launch's
 //! taps before it starts on the next.
 
-use smallvec::smallvec;
-
 use super::{Access, Axis, Family, Halo, Operand, PadMode, Problem, View};
 use crate::plan::Launch;
 use crate::wide::{product, quotient, round_down, round_up};
@@ -64,7 +62,7 @@ pub fn problem(
     axes.extend(SPACE.map(|dim| Axis::reduced(w.layout.shape()[dim])));
     let input = sampled(x, IN_CHANNELS, TAPS, sampling);
     let weights = Operand::new(w, [OUT_CHANNELS, TAPS[0], TAPS[1], TAPS[2], IN_CHANNELS]);
-    let mut operands: smallvec::SmallVec<_> = smallvec![Operand::new(out, 0..), input, weights];
+    let mut operands = vec![Operand::new(out, 0..), input, weights];
     operands.extend(bias.map(|bias| Operand::new(bias, [OUT_CHANNELS])));
     Problem { family: Family::Conv, axes, operands, position: None }
 }

@@ -83,7 +83,7 @@ pub(super) fn simplified(
     operands: impl IntoIterator<Item = Operand>,
     mut position: Option<Position>,
 ) -> Problem {
-    let mut operands: SmallVec<[Operand; 4]> = operands.into_iter().collect();
+    let mut operands: Vec<Operand> = operands.into_iter().collect();
     let mut order: PerAxis<usize> = (0..lead.rank()).filter(|&axis| lead.shape()[axis] > 1).collect();
     order.sort_by_key(|&axis| Reverse(lead.strides()[axis].unsigned_abs()));
     for &axis in &order {

@@ -130,7 +130,7 @@ pub fn problem(Factors { out, a, b, bias, reduced_rank }: Factors<'_>) -> Proble
     let mut axes: PerAxis<Axis> = batch.iter().map(|dim| Axis::parallel(dim.0)).collect();
     axes.extend([rows_of(OUT).extent, columns(out).extent].map(Axis::parallel));
     axes.push(Axis::reduced(a_reduced.extent));
-    let mut operands: SmallVec<_> = smallvec![
+    let mut operands = vec![
         matrix(OUT, out, [rows_of(OUT), columns(out)]),
         matrix(A, a, [rows_of(A), Dim { axis: k, ..a_reduced }]),
         matrix(B, b, [Dim { axis: k, ..b_reduced }, columns(b)]),

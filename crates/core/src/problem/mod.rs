@@ -16,8 +16,6 @@ pub mod reduce;
 pub mod samples;
 pub mod stencil;
 
-use smallvec::SmallVec;
-
 pub use halo::{Halo, PadMode};
 
 use crate::plan::Piece;
@@ -29,7 +27,8 @@ use crate::{DType, Layout, PerAxis};
 pub struct Problem {
     pub family: Family,
     pub axes: PerAxis<Axis>,
-    pub operands: SmallVec<[Operand; 4]>,
+    /// On the heap: a call moves its problem often, and inline they would be a kilobyte.
+    pub operands: Vec<Operand>,
     /// For ops that depend on where an element comes in its tensor's row-major order.
     pub position: Option<Position>,
 }

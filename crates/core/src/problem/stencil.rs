@@ -6,8 +6,6 @@
 //! spatial dims of `x` have a [`Halo`](super::Halo). Taps are taken in row-major order, less the rows
 //! that lie in constant padding. Each run of [`TAPS_IN_A_RUN`] is summed from zero, and then added to the total.
 
-use smallvec::SmallVec;
-
 use super::conv::{Sampling, narrow_extent, sampled};
 use super::{Axis, Family, Operand, Problem, View};
 use crate::plan::Launch;
@@ -48,7 +46,7 @@ impl StencilOp {
 /// `operands` have their dims in the order above.
 pub fn problem(op: StencilOp, operands: &[View<'_>], taps: [u64; 3], sampling: [Sampling; 3]) -> Problem {
     let points = operands[0].layout.shape().iter().copied().map(Axis::parallel);
-    let mut all: SmallVec<[Operand; 4]> =
+    let mut all: Vec<Operand> =
         [Operand::new(operands[0], 0..), sampled(operands[1], CHANNELS, TAPS, sampling)]
             .into_iter()
             .collect();

@@ -101,7 +101,7 @@ pub fn select<'a>(
 
     let parallel = [1, 1, 1, panel as u64].map(Tiling::tiles);
     let axes = parallel.into_iter().chain([Tiling::chunks(block as u64), Tiling::UNCUT, Tiling::UNCUT]);
-    let name = format!("cpu streaming attention ({})", cpu.isa());
+    let name = cpu.isa().kernel_name("streaming attention");
     let spec = KernelSpec { carry_bytes: recipe.state_bytes() as u64, ..KernelSpec::new(name, axes) };
     let whole = Stream::new(&recipe, recipe.size(&problem.extents()), cpu.threads(), crew::budget(limits));
     let whole_bytes = whole

@@ -44,7 +44,7 @@ pub fn select<'a>(cpu: &'a Cpu, problem: &'a Problem, limits: &Limits) -> Result
     let (group, order) = depth::order(problem, &routines);
     let parallel = [1, 1, 1, BAND, routines.panel].map(|tile| Tiling::tiles(tile as u64));
     let axes = parallel.into_iter().chain(sum_tilings(problem, Tiling::chunks(group as u64)));
-    let name = format!("cpu implicit gemm ({})", cpu.isa());
+    let name = cpu.isa().kernel_name("implicit gemm");
     let spec = KernelSpec { carry_bytes: routines.total_bytes(order) as u64, ..KernelSpec::new(name, axes) };
     let few_channels = problem.axes[OUT_CHANNELS].extent <= routines.lanes as u64 / 2;
     let swapped = few_channels || problem.operands[OUT].dims[CHANNELS].stride != 1;

@@ -41,7 +41,7 @@ pub fn select<'a>(cpu: &'a Cpu, problem: &'a Problem, limits: &Limits) -> Result
     let parallel =
         repeat_n(1, batch_rank).chain([BAND, routines.panel]).map(|tile| Tiling::tiles(tile as u64));
     let axes = parallel.chain([Tiling::chunks(order.chunk as u64)]);
-    let name = format!("cpu {} ({})", recipe.method.name(), cpu.isa());
+    let name = cpu.isa().kernel_name(recipe.method.name());
     let spec = KernelSpec { carry_bytes: routines.total_bytes(order) as u64, ..KernelSpec::new(name, axes) };
     let mut matmul = Box::new(Matmul { cpu, spec, recipe, batch_rank, whole_bytes: 0 });
     let (size, budget) = (matmul.size(&problem.extents()), crew::budget(limits));

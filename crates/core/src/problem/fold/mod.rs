@@ -15,8 +15,6 @@ mod team;
 
 use std::cmp::Reverse;
 
-use smallvec::SmallVec;
-
 pub use sweep::{ChunkDim, Pass, Sweep, track};
 pub use team::Team;
 
@@ -93,7 +91,7 @@ pub fn problem(
         let elements = (rows.len().saturating_add(1)..).zip(&parts).map(part).filter(|_| follows_elements);
         Some(Operand::from_dims(view, row_dims.chain(elements)))
     };
-    let operands: SmallVec<[Operand; 4]> = views.into_iter().enumerate().filter_map(operand).collect();
+    let operands: Vec<Operand> = views.into_iter().enumerate().filter_map(operand).collect();
     let folding = Folding {
         reduction,
         domain: Domain::of([x.dtype].into_iter().chain((!reduction.locates()).then_some(out.dtype))),
