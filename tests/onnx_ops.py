@@ -101,6 +101,60 @@ OPERATORS |= {
 }
 
 
+@operator("Identity")
+def identity(ts, x):
+    return ts.copy(x)
+
+
+def reshaping(shaped):
+    """NumPy says what the shape is, and the view is our own."""
+    return lambda ts, x, *rest, **given: ts.asarray(x).reshape(shaped(x, *rest, **given).shape).numpy()
+
+
+def reshaped(x, shape, allowzero=0):
+    return x.reshape([n if n or allowzero else x.shape[axis] for axis, n in enumerate(shape)])
+
+
+OPERATORS |= {
+    "Flatten": reshaping(lambda x, axis=1: x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))),
+    "Reshape": reshaping(reshaped),
+    "Squeeze": reshaping(lambda x, axes=None: x.squeeze(None if axes is None else tuple(axes))),
+    "Unsqueeze": reshaping(lambda x, axes: np.expand_dims(x, tuple(axes))),
+}
+
+
+@operator("Slice")
+def slice_of(ts, x, starts, ends, axes=None, steps=None):
+    subscript = [slice(None)] * x.ndim
+    for at, axis in enumerate(range(len(starts)) if axes is None else axes):
+        subscript[axis] = slice(int(starts[at]), int(ends[at]), None if steps is None else int(steps[at]))
+    return ts.copy(ts.asarray(x)[tuple(subscript)]).numpy()
+
+
+@operator("Mean")
+def mean(ts, *inputs):
+    return ts.divide(variadic("add")(ts, *inputs), len(inputs))
+
+
+@operator("SwiGLU")
+def swiglu(ts, gate, x, **given):
+    return ts.multiply(swish(ts, gate, **given), x)
+
+
+@operator("GeGLU")
+def geglu(ts, gate, x, approximate="none"):
+    return ts.multiply(ts.gelu(gate, approximate), x)
+
+
+@operator("CausalConvWithState")
+def causal_conv(ts, x, w, bias=None, past=None, dilation=1, activation="none"):
+    held = (w.shape[2] - 1) * dilation
+    whole = ts.pad(x, {-1: (held, 0)}) if past is None else ts.concat([past, x], 2)
+    unmapped_if(x.size == 0, "a conv's input is no shorter than its kernel")
+    y = ts.conv(whole, w, bias, dilation=dilation, groups=x.shape[1])
+    return y if activation == "none" else ts.silu(y), whole[..., x.shape[2] :]
+
+
 @operator("Swish")
 def swish(ts, x, alpha=1.0):
     unmapped_if(alpha != 1, "silu has no alpha")

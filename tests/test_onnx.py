@@ -82,6 +82,8 @@ def run(case, device):
     if node.op_type == "Split":
         attributes["outputs"] = len(node.output)
     for data in case.data_sets:
+        holds_arrays = not any(value is None or isinstance(value, list) for value in data[0])
+        unmapped_if(not holds_arrays, "truespan has no sequences or optional values")
         inputs, outputs = ([as_array(value) for value in values] for values in data)
         dtypes = {array.dtype.name for array in inputs + outputs}
         unmapped_if(dtypes - DTYPES, "truespan does not compute on their dtypes")
