@@ -3,10 +3,12 @@
 //! Their contents follow a hash of the 64-bit index: a constant, or a period that divides 2^32,
 //! would hide a wrap.
 
-use truespan::{DType, Device, ErrorKind, Limits, PadMode, Tensor, bf16, f16};
-use truespan_oracle::{self as oracle, Format, Value};
+use truespan::{Call, DType, Device, ErrorKind, Limits, Op, PadMode, Tensor, bf16, f16};
+use truespan_oracle::{self as oracle, Expected, Format, Value};
 
-use crate::harness::{Array, Data, Module, Stage, Stop, Subject, Target, Verdict, hash, refusal, upload};
+use crate::harness::{
+    Array, Data, Module, Stage, Stop, Subject, Target, Verdict, format_of, hash, refusal, upload,
+};
 use crate::table::{Case, Options, Row, rows};
 use crate::{require, require_eq, tests};
 
@@ -14,8 +16,13 @@ use crate::{require, require_eq, tests};
 const LONG: u64 = (1 << 32) + 4099;
 const MOST_SCRATCH: u64 = 256_000_000;
 
+/// The rows whose items do not lie along the first axis of an input. Each has a giant of its own below.
+const WRITTEN_OUT: [&str; 7] =
+    ["full", "arange", "normal", "uniform", "integers", "check", "attention_packed"];
+
 pub fn giants(module: &mut Module<'_>) {
     for row in rows() {
+        let earlier = module.trials.len();
         if let Some(case) =
             row.batches.first().filter(|case| row.giants.is_empty() && case.items[0].axis == 0)
         {
@@ -32,8 +39,14 @@ pub fn giants(module: &mut Module<'_>) {
                     .test(format_args!("{name}_broadcast"), move |target| of_items(target, row, giant, true));
             }
         }
+        assert!(
+            module.trials.len() > earlier || WRITTEN_OUT.contains(&row.name),
+            "{} has no giant",
+            row.name
+        );
     }
-    tests!(module; founding_pad, one_value_everywhere, long_row_padded, transpose, normal, check, long_sum);
+    tests!(module; founding_pad, one_value_everywhere, long_row_padded, transpose, check, long_sum);
+    tests!(module; arange, normal, uniform, integers, packed_sequences);
     tests!(module; running_sum, longest_softmax, last_peak, additive_mask);
     tests!(module; transposed_matvec, attention_scratch, conv_scratch);
     if !module.target.is_host() {
@@ -215,22 +228,76 @@ fn transpose(target: &Target) -> Verdict {
 }
 
 /// Each stretch must have the bits of a short call at its offset, and the oracle's value at its ends.
-fn normal(target: &Target) -> Verdict {
+/// Rounding leaves each value the highest bits of its index, which a wrap would lose.
+fn arange(target: &Target) -> Verdict {
     let stage = Stage::new(target, 2 * LONG)?;
-    let from = |offset, count| {
-        truespan::random::normal(&[count], 9).offset(offset).dtype(DType::F16).on(target.device)
-    };
-    let out = stage.poisoned(&[LONG], DType::F16)?;
-    from(0, LONG).out(&out).run()?;
-    stage.in_stretches(LONG, 2, |first, count| {
+    let out = stage.poisoned(&[LONG], DType::BF16)?;
+    truespan::arange(LONG, DType::BF16).on(target.device).out(&out).run()?;
+    stage.compare(&out, LONG, |first, bytes| {
+        for (index, value) in (first..).zip(bytes.as_chunks_mut().0) {
+            let unit = 1u64 << (index | 1).ilog2().saturating_sub(7);
+            let to_even = index + (unit - 1 + u64::from(index & unit != 0)) / 2;
+            *value = bf16::from_f32((to_even & !(unit - 1)) as f32).to_le_bytes();
+        }
+    })
+}
+
+/// One long draw must be the same as short ones from each offset. `right` judges the ends of those.
+fn long_draw<O: Op>(
+    target: &Target,
+    dtype: DType,
+    draw: impl Fn(u64, u64) -> Call<'static, O> + Sync,
+    right: impl Fn(u64) -> Expected + Sync,
+) -> Verdict {
+    let (stage, size) = (Stage::new(target, dtype.size() * LONG)?, dtype.size());
+    let out = stage.poisoned(&[LONG], dtype)?;
+    draw(0, LONG).on(target.device).out(&out).run()?;
+    stage.in_stretches(LONG, size, |first, count| {
         let seen = out.narrow(0, first, count)?.to_bytes()?;
-        require!(seen == from(first, count).run()?.to_bytes()?, "the {count} values from {first} differ");
+        let alone = draw(first, count).on(target.device).run()?.to_bytes()?;
+        require!(seen == alone, "the {count} values from {first} differ");
         for at in [0, count - 1] {
-            let (expected, seen) =
-                (oracle::normal(9, first + at, Format::F16), Format::F16.read(&seen[2 * at as usize..]));
+            let expected = right(first + at);
+            let seen = expected.format.read(&seen[(size * at) as usize..]);
             require!(expected.admits(seen), "at {}: expected {expected}, saw {seen}", first + at);
         }
         Ok(())
+    })
+}
+
+fn normal(target: &Target) -> Verdict {
+    let draw = |offset, count| truespan::random::normal(&[count], 9).offset(offset).dtype(DType::F16);
+    long_draw(target, DType::F16, draw, |at| oracle::normal(9, at, Format::F16))
+}
+
+fn uniform(target: &Target) -> Verdict {
+    let draw = |offset, count| truespan::random::uniform(&[count], 9).offset(offset).dtype(DType::F16);
+    long_draw(target, DType::F16, draw, |at| oracle::uniform(9, at, Format::F16))
+}
+
+fn integers(target: &Target) -> Verdict {
+    let draw =
+        |offset, count| truespan::random::integers(0, 200, &[count], 9).offset(offset).dtype(DType::U8);
+    long_draw(target, DType::U8, draw, |at| oracle::integer(9, at, [0, 200], format_of(DType::U8)))
+}
+
+/// The heads are a broadcast. All of a sequence's keys have one value, which each of its queries must get.
+fn packed_sequences(target: &Target) -> Verdict {
+    let (length, heads, depth) = (32, 1024, 64);
+    let starts: Vec<u64> = (0..=1026).map(|sequence| sequence * length).collect();
+    let shape = [starts[starts.len() - 1], heads, depth];
+    let stage = Stage::new(target, 2 * shape.iter().product::<u64>())?;
+    let value_of = |token: u64| f64::from(byte_at(token / length));
+    let v = Array::from_values(&[shape[0], 1, 1], DType::F16, value_of)
+        .on(target.device)?
+        .broadcast_to(&shape)?;
+    let q = truespan::full(&[], 0, DType::F16).on(target.device).run()?.broadcast_to(&shape)?;
+    let out = stage.poisoned(&shape, DType::F16)?;
+    truespan::attention(&q, &q, &v).packed(&starts, &starts).on(target.device).out(&out).run()?;
+    stage.compare(&out, shape[0], |first, bytes| {
+        for (token, row) in (first..).zip(bytes.chunks_mut((2 * heads * depth) as usize)) {
+            row.as_chunks_mut().0.fill(f16::from_f64(value_of(token)).to_le_bytes());
+        }
     })
 }
 
