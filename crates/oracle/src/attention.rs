@@ -147,15 +147,16 @@ pub fn merged(parts: &[[f64; 2]], format: Format) -> [Expected; 2] {
     let top = open().map(|[_, lse]| *lse).fold(f64::NEG_INFINITY, f64::max);
     let total: f64 = open().map(|[_, lse]| (lse - top).exp()).sum();
     let terms = || open().map(|[value, lse]| value * (lse - top).exp() / total);
-    // Each join rounds both results, and the log-sum-exp is always f32.
+    // Each join rounds the log-sum-exp, which is always f32.
     let joins = parts.len() as f64 - 1.0;
     let drift = joins
         * EXP_ROUNDINGS
         * Format::F32.roundoff()
         * open().map(|[_, lse]| 2.0 + lse.abs()).fold(0.0, f64::max);
+    let kept_in = format.accumulator();
     let slack =
-        terms().map(f64::abs).sum::<f64>() * (2.0 * drift + (joins - 1.0).max(0.0) * format.roundoff());
-    let flushed = format.least_normal() * format.roundoff() * joins + format.accumulator().least_normal();
+        terms().map(f64::abs).sum::<f64>() * (2.0 * drift + (joins - 1.0).max(0.0) * kept_in.roundoff());
+    let flushed = kept_in.least_normal() * (1.0 + kept_in.roundoff() * joins);
     [
         Expected::within(terms().sum(), slack + flushed, format).swinging(terms().map(f64::abs).sum()),
         Expected::within(top + total.ln(), drift, Format::F32),

@@ -185,6 +185,6 @@ impl Norm {
         let slack = slack + kept_in.roundoff() * value.abs() + kept_in.least_normal();
         // Other libraries scale the element and the mean apart.
         let swing = 2.0 * scaled.abs() + (factor * self.mean[0]).abs() + bias.map_or(0.0, Value::real).abs();
-        Expected::within(value, slack, self.format).swinging(swing)
+        Expected::within(value, slack, self.format).swinging(swing).as_limit(self.scale == 0.0)
     }
 }

@@ -62,6 +62,7 @@ pub mod ops;
 mod scope;
 mod site;
 mod streaming;
+mod temporary;
 mod tensor;
 #[cfg(feature = "testing")]
 #[doc(hidden)]

@@ -9,6 +9,7 @@ use crate::execute::{self, Setting};
 use crate::inputs::Inputs;
 use crate::journey::Journey;
 use crate::ops::{Definition, Output};
+use crate::temporary::Temporary;
 use crate::{Device, Explanation, Tensor, transfer};
 
 /// Everything about a call but its op.
@@ -114,7 +115,15 @@ impl Site<'_> {
 
     pub fn explain(&self, op: &dyn Definition) -> Result<Explanation> {
         let (output, device) = self.validate(op)?;
-        let forecast = Journey::new(self, op, &output, device)?.plan()?;
+        let plan = |site: &Site<'_>| Journey::new(site, op, &output, device)?.plan();
+        let forecast = match Temporary::of(op, &output, device, &self.setting)? {
+            Some(temporary) => {
+                let mut forecast = plan(&temporary.added_to(self, &temporary.stand_in()?))?;
+                forecast.summary.scratch_bytes += temporary.bytes;
+                forecast
+            }
+            None => plan(self)?,
+        };
         Ok(Explanation::new(self.describe(op), device, forecast.kernel(), forecast.summary))
     }
 
@@ -132,20 +141,32 @@ impl Site<'_> {
             return Ok((transfer::asarray(self.inputs[0], self.out, device, setting)?, None));
         }
         op.admit(&self.inputs, setting)?;
-        let (result, second) = if self.tensors().all(|tensor| tensor.device() == device) {
-            let made = |given: Option<&Tensor>, layout, dtype| {
-                given.cloned().map_or_else(|| setting.allocate(layout, dtype, device), Ok)
-            };
-            let result = made(self.out, output.layout, output.dtype)?;
-            let second = output.second.map(|(layout, dtype)| made(self.second, layout, dtype)).transpose()?;
-            let arguments: SmallVec<[Tensor; 4]> =
-                self.inputs.iter().copied().chain(&second).cloned().collect();
-            execute::run(op, &arguments, &result, device, setting)?;
-            (result, second)
-        } else {
-            Journey::new(self, op, &output, device)?.run()?
-        };
+        let (result, second) = match Temporary::of(op, &output, device, setting)? {
+            Some(temporary) => {
+                temporary.added_to(self, &temporary.allocate(setting)?).compute(op, output, device)
+            }
+            None => self.compute(op, output, device),
+        }?;
         Ok((op.conclude(&self.inputs, result, setting.context)?, second))
+    }
+
+    fn compute(
+        &self,
+        op: &dyn Definition,
+        output: Output,
+        device: Device,
+    ) -> Result<(Tensor, Option<Tensor>)> {
+        if self.tensors().any(|tensor| tensor.device() != device) {
+            return Journey::new(self, op, &output, device)?.run();
+        }
+        let made = |given: Option<&Tensor>, layout, dtype| {
+            given.cloned().map_or_else(|| self.setting.allocate(layout, dtype, device), Ok)
+        };
+        let result = made(self.out, output.layout, output.dtype)?;
+        let second = output.second.map(|(layout, dtype)| made(self.second, layout, dtype)).transpose()?;
+        let arguments: SmallVec<[Tensor; 4]> = self.inputs.iter().copied().chain(&second).cloned().collect();
+        execute::run(op, &arguments, &result, device, &self.setting)?;
+        Ok((result, second))
     }
 }
 

@@ -154,8 +154,8 @@ impl Reduction {
         match self {
             Self::Mean => [first / count; 3],
             Self::Softmax => [first, first, one / second],
-            Self::RmsNorm => [first, first, one / (first / count + epsilon).sqrt()],
-            Self::Standardize => [first, second, one / (third / count + epsilon).sqrt()],
+            Self::RmsNorm => [first, first, norm_scale(first / count, epsilon)],
+            Self::Standardize => [first, second, norm_scale(third / count, epsilon)],
             _ => [first; 3],
         }
     }
@@ -169,6 +169,13 @@ impl Reduction {
             _ => x * scale,
         }
     }
+}
+
+/// Squares that overflowed would scale every element to a plausible zero, so they give NaN.
+#[inline(always)]
+fn norm_scale<N: Number>(variance: N, epsilon: N) -> N {
+    let scale = variance.constant(1.0) / (variance + epsilon).sqrt();
+    variance.largest().is_less(variance).choose(variance * scale, scale)
 }
 
 impl Fold {

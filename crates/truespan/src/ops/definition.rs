@@ -18,6 +18,12 @@ pub trait Definition {
     /// not empty. A second output comes after the inputs.
     fn lower(&self, inputs: &[View<'_>], out: View<'_>) -> Result<Work>;
 
+    /// If the problems pass results on in a [`Temporary`](crate::temporary::Temporary), the fewest elements
+    /// that it must have. It is then the last input that [`Self::lower`] gets.
+    fn temporary_unit(&self, _output: &Output) -> Option<u64> {
+        None
+    }
+
     /// Checks what only the inputs' values can show, before anything is written.
     fn admit(&self, _inputs: &[&Tensor], _setting: &Setting<'_>) -> Result<()> {
         Ok(())

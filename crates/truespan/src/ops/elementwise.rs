@@ -160,7 +160,11 @@ fn constant(scalar: Scalar, dtype: DType) -> Result<Argument> {
         );
     }
     let held = match (dtype, scalar.to_bits(dtype)?) {
-        (DType::Bool, bit) => bit.into(),
+        (DType::Bool, bit) => {
+            let number = scalar.rounded(DType::F64)?;
+            ensure!(number == bit as f64, DType, "{number} is no bool; cast the array with copy");
+            bit.into()
+        }
         _ if dtype.is_float() => scalar.rounded(dtype)?.into(),
         _ => scalar,
     };

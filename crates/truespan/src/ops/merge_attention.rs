@@ -1,8 +1,8 @@
 //! Joining attentions over disjoint sets of keys.
 
 use truespan_core::formula::{Domain, Function};
-use truespan_core::problem::View;
 use truespan_core::problem::elementwise::{self, Argument, Formula};
+use truespan_core::problem::{Problem, View};
 use truespan_core::{DType, Index, Layout, Result, Scalar, ensure};
 use truespan_oracle::{self as oracle, Expected};
 
@@ -18,7 +18,7 @@ pub struct MergeAttention {
 }
 
 /// The attention over all keys, from the `outputs` and the `lses` of attentions over disjoint sets of
-/// them. Its second result is the joined log-sum-exp. Parts join in order, and each rounds the result.
+/// them. Its second result is the joined log-sum-exp. Parts join in order, and halves are rounded once.
 pub fn merge_attention<'a>(outputs: &[&'a Tensor], lses: &[&'a Tensor]) -> Call<'a, MergeAttention> {
     Call::new(MergeAttention { parts: outputs.len(), layout: None }, outputs.iter().chain(lses).copied())
 }
@@ -31,6 +31,33 @@ impl Call<'_, MergeAttention> {
 }
 
 impl MergeAttention {
+    /// Whether results pass from one join to the next in f32, and not in the output.
+    fn keeps_totals(&self, dtype: DType) -> bool {
+        self.parts > 2 && dtype.size() < DType::F32.size()
+    }
+
+    /// One join over the first `columns` of each row. The first operand is written.
+    fn join<const N: usize>(
+        &self,
+        function: Function,
+        operands: [Result<(Layout, DType)>; N],
+        columns: u64,
+    ) -> Result<Problem> {
+        let cut = |operand: Result<(Layout, DType)>| {
+            operand.and_then(|(layout, dtype)| Ok((layout.narrow(3, 0, columns)?, dtype)))
+        };
+        let operands = operands.into_iter().map(cut).collect::<Result<Vec<_>>>()?;
+        let views: Vec<_> = operands.iter().map(|(layout, dtype)| View { layout, dtype: *dtype }).collect();
+        let (domain, mut arguments) = (Domain::of([views[0].dtype]), [1, 2, 3, 4].map(Argument::Operand));
+        // A lone part is joined with one that has no open key.
+        if self.parts == 1 {
+            let closed = Scalar::from(f64::NEG_INFINITY).to_bits(domain.dtype())?;
+            arguments[function.arity() - 1] = Argument::Constant(closed);
+        }
+        let formula = Formula::new(function, domain, &arguments[..function.arity()]);
+        Ok(elementwise::problem(formula, views[0], &views[1..], None))
+    }
+
     fn layout(&self, output: &Layout, lse: &Layout) -> Result<AttentionLayout> {
         use AttentionLayout::{Bhsd, Bshd, Thd};
         let fits = |layout: &AttentionLayout| {
@@ -77,52 +104,68 @@ impl Definition for MergeAttention {
         Ok(Output { second, ..Output::new(outputs[0].layout.shape(), dtype)? })
     }
 
+    fn temporary_unit(&self, output: &Output) -> Option<u64> {
+        output.layout.shape().last().copied().filter(|_| self.keeps_totals(output.dtype))
+    }
+
     fn lower(&self, inputs: &[View<'_>], out: View<'_>) -> Result<Work> {
-        let (layout, lse) =
-            (self.layout(out.layout, inputs[self.parts].layout)?, Slot::Argument(2 * self.parts));
-        let view = |slot: Slot| if let Slot::Argument(at) = slot { inputs[at] } else { out };
-        let rows = layout.as_bhsd(out.layout)?;
+        let layout = self.layout(out.layout, inputs[self.parts].layout)?;
+        let whole = layout.as_bhsd(out.layout)?;
+        let (lse, totals) = (inputs.len() - 1, self.keeps_totals(out.dtype).then_some(2 * self.parts));
+        let room = totals.map_or(u64::MAX, |totals| inputs[totals].layout.count());
         let mut work = Work::default();
-        let mut joined = [0, self.parts].map(Slot::Argument);
-        // A lone part is joined with one that has no open key.
-        let is_alone = self.parts == 1;
-        for part in
-            (usize::from(!is_alone)..self.parts).map(|part| [part, self.parts + part].map(Slot::Argument))
-        {
-            let formula = |function: Function, dtype| {
-                let (domain, mut arguments) = (Domain::of([dtype]), [1, 2, 3, 4].map(Argument::Operand));
-                if is_alone {
-                    let closed = Scalar::from(f64::NEG_INFINITY).to_bits(domain.dtype())?;
-                    arguments[function.arity() - 1] = Argument::Constant(closed);
-                }
-                Result::<_>::Ok(Formula::new(function, domain, &arguments[..function.arity()]))
+        for block in blocks(whole.shape(), room) {
+            let shape = block.map(|(_, extent)| extent);
+            let narrowed = |array: Layout| {
+                (0..)
+                    .zip(block)
+                    .try_fold(array, |array, (axis, (start, extent))| array.narrow(axis, start, extent))
             };
-            let slots = [Slot::Out, joined[0], part[0], joined[1], part[1]];
-            let spread = |(at, slot): (usize, &Slot)| match view(*slot).layout {
-                output if at < 3 => layout.as_bhsd(output),
-                lse => lse.slice(&[Index::Ellipsis, Index::NewAxis])?.broadcast_to(rows.shape()),
+            let operand = |slot: Slot| {
+                let Slot::Argument(at) = slot else { return Ok((narrowed(whole.clone())?, out.dtype)) };
+                let array = inputs[at].layout;
+                let part = match at {
+                    _ if Some(at) == totals => Layout::contiguous(&shape)?,
+                    _ if at < self.parts => narrowed(layout.as_bhsd(array)?)?,
+                    _ => narrowed(
+                        array.slice(&[Index::Ellipsis, Index::NewAxis])?.broadcast_to(whole.shape())?,
+                    )?,
+                };
+                Ok((part, inputs[at].dtype))
             };
-            let layouts = slots.iter().enumerate().map(spread).collect::<Result<Vec<_>>>()?;
-            let views: Vec<_> =
-                slots.iter().zip(&layouts).map(|(&slot, layout)| View { layout, ..view(slot) }).collect();
-            work.push(
-                elementwise::problem(
-                    formula(Function::MergeOutputs, out.dtype)?,
-                    views[0],
-                    &views[1..],
-                    None,
-                ),
-                slots,
-            );
-            let (lses, formula) = ([joined[1], part[1]], formula(Function::MergeLses, DType::F32)?);
-            work.push(
-                elementwise::problem(formula, view(lse), &lses.map(view), None),
-                [lse, lses[0], lses[1]],
-            );
-            joined = [Slot::Out, lse];
+            let mut joined = [0, self.parts].map(Slot::Argument);
+            for at in usize::from(self.parts > 1)..self.parts {
+                let part = [at, self.parts + at].map(Slot::Argument);
+                let next = [
+                    totals.filter(|_| at + 1 < self.parts).map_or(Slot::Out, Slot::Argument),
+                    Slot::Argument(lse),
+                ];
+                let slots = [next[0], joined[0], part[0], joined[1], part[1]];
+                work.push(self.join(Function::MergeOutputs, slots.map(operand), shape[3])?, slots);
+                let slots = [next[1], joined[1], part[1]];
+                work.push(self.join(Function::MergeLses, slots.map(operand), 1)?, slots);
+                joined = next;
+            }
         }
         Ok(work)
     }
+}
+
+/// The start and extent on each axis of boxes that cover `[B, H, S, D]`. Each has whole rows, and at most
+/// `room` elements.
+fn blocks(shape: &[u64], room: u64) -> impl Iterator<Item = [(u64, u64); 4]> {
+    let mut rows = room / shape[3];
+    let [queries, heads, items] = [2, 1, 0].map(|axis| {
+        let (extent, step) = (shape[axis], rows.max(1));
+        rows /= extent;
+        (0..extent.div_ceil(step)).map(move |at| (at * step, step.min(extent - at * step)))
+    });
+    items.flat_map(move |item| {
+        let queries = queries.clone();
+        heads
+            .clone()
+            .flat_map(move |head| queries.clone().map(move |query| [item, head, query, (0, shape[3])]))
+    })
 }
 
 impl MergeAttention {

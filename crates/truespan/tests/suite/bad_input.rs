@@ -236,6 +236,7 @@ fn dtypes(target: &Target) -> Verdict {
         ts::arange(257, DType::U8),
         ts::add(&bytes, 256),
         ts::add(&bytes, 0.5),
+        ts::equal(&ones(target, &[2], DType::Bool), 2),
         ts::divide(&bytes, &bytes),
         ts::r#where(&bytes, &bytes, &bytes),
         ts::softmax(&bytes, 0),

@@ -18,6 +18,8 @@ pub fn known_faults(module: &mut Module<'_>) {
         sums_of_ones_do_not_stall,
         means_of_ones_do_not_stall,
         long_windows_sum_in_two_levels,
+        many_merged_parts_do_not_stall,
+        norms_that_overflow_are_loud,
         softmax_sums_to_one,
         integers_are_even_over_any_range,
         rows_do_not_depend_on_the_batch,
@@ -314,6 +316,31 @@ fn check_counts_a_huge_broadcast(target: &Target) -> Verdict {
         (1 << 40, 1 << 40, 2 << 40, vec![0, 1])
     );
     require!(error.to_string().contains("latents"), "the tensor is not named: {error}");
+    Ok(())
+}
+
+fn many_merged_parts_do_not_stall(target: &Target) -> Verdict {
+    let lse = constant(target, &[1, 1, 3], 0, DType::F32)?;
+    let [one, two] = [1, 2].map(|value| constant(target, &[1, 1, 3, 4], value, DType::BF16));
+    let (one, two) = (one?, two?);
+    let outputs = [[&one; 256], [&two; 256]].concat();
+    let merged = truespan::merge_attention(&outputs, &[&lse; 512]).on(target.device).run()?;
+    require_eq!(reals(&merged)?, [1.5; 12]);
+    Ok(())
+}
+
+/// The squares pass the range of f32. Zeros would look like a result.
+fn norms_that_overflow_are_loud(target: &Target) -> Verdict {
+    let x = Tensor::from_slice(&[1e20f32, -1e20], &[1, 2, 1])?.to_device(target.device)?;
+    let row = x.reshape(&[2])?;
+    for norm in [
+        truespan::rms_norm(&row, None).run()?,
+        truespan::layer_norm(&row, None, None).run()?,
+        truespan::group_norm(&x, 1, None, None).run()?,
+    ] {
+        let seen = reals(&norm)?;
+        require!(seen.iter().all(|value| value.is_nan()), "a norm gave {seen:?}");
+    }
     Ok(())
 }
 

@@ -255,7 +255,7 @@ impl Definition for Attention {
         ensure!(
             self.softcap.is_none_or(caps),
             Shape,
-            "softcap must be a positive number; leave it out for none"
+            "softcap must be a positive number, from 1e-30 to 1e30; leave it out for none"
         );
         if let Some(&mask) = inputs.get(3) {
             if mask.dtype != DType::Bool {

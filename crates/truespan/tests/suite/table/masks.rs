@@ -182,7 +182,7 @@ fn merging(name: &'static str, gives_lse: bool) -> Row {
     Row {
         small: vec![on(2, false, [2, 2, 9, 16]), on(3, true, [1, 3, 5, 7])],
         degenerate: vec![on(1, false, [1, 2, 3, 4]), on(2, true, [1, 2, 0, 4])],
-        edges: vec![on(4, false, [1, 3, 131, 72])],
+        edges: vec![on(4, false, [1, 3, 131, 72]), on(33, false, [1, 1, 9, 8])],
         cuttable: vec![on(3, true, [2, 3, 4001, 4])],
         batches: vec![on(2, false, [251, 2, 31, 16]).items(0, &[0, 1, 2, 3])],
         ..Row::new(name, FLOATS, Data::Tame)
