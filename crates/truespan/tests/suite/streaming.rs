@@ -22,7 +22,8 @@ const MOST_LAUNCHES: u64 = 400;
 const MIB: u64 = 1 << 20;
 
 pub fn streaming(module: &mut Module<'_>) {
-    if module.target.is_host() && !module.target.leads {
+    // Streaming is the same under every set of kernels, and these are slow.
+    if (module.target.is_host() || module.target.is_software) && !module.target.leads {
         return;
     }
     module.for_each_row("", |_| true, streamed);
