@@ -18,6 +18,7 @@
 //! wgpu computes on no f64, so in place of those tests, [`wgpu`] sees that each is refused.
 //!
 //! A software adapter runs four of the giants; `--include-ignored` adds the others, which take hours.
+//! It streams under its best kernels alone.
 //!
 //! A new op needs one row in [`table`].
 
