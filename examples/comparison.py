@@ -60,6 +60,8 @@ class Example:
 
     def compare(self, ours: Callable[[Tensors], Any], theirs: Callable[[Tensors], Any]) -> int:
         """Runs both forms of the model, and returns the exit status."""
+        # By default cuDNN rounds the factors of an f32 conv to 10 bits.
+        torch.backends.cudnn.allow_tf32 = False
         shared = {name: to_torch(x) for name, x in self.tensors.items()}
         seen, our_seconds = self.timed(lambda: ours(self.tensors))
         expected, their_seconds = self.timed(lambda: theirs(shared))
