@@ -102,6 +102,9 @@ def test_a_cache_that_is_shared_corrupt_or_read_only(python, tmp_path):
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="the process's memory cannot be read")
 def test_memory_stays_flat_over_100_000_calls(python, device):
+    has_queue = (
+        device.startswith("wgpu") and "software" not in ts.devices()[ts.devices().index(device)].detail
+    )
     program = f"""
         import os, numpy as np, truespan as ts
         host = np.ones((1, 1, 4, 4), "f4")
@@ -118,6 +121,13 @@ def test_memory_stays_flat_over_100_000_calls(python, device):
                 five_calls()
             ts.synchronize("{device}")
             return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE")
+        if {has_queue}:
+            # The driver keeps the memory of the longest queue so far. Small calls fill it behind slow ones.
+            large = ts.full((8192, 8192), 1, "f32", device="{device}")
+            for _ in range(4):
+                for _ in range(20):
+                    ts.matmul(large, large)
+                resident_after(1000)
         warm = resident_after(4000)
         print(resident_after(20_000) - warm)
     """
