@@ -36,10 +36,10 @@ impl<'a> Plan<'a> {
         Self { request, pending: SmallVec::from_buf([whole]) }
     }
 
-    /// The launches of one piece. If that cuts a sum, the other parts of the sum must have the same
-    /// parallel box and the same scratch, and the limits must have room for its carry.
-    pub(super) fn within(request: Request<'a>, piece: Piece) -> Self {
-        let carrier = request.cuts_a_sum(&piece).then(|| piece.clone());
+    /// The launches of one piece of a tile. If that cuts a sum, the tiles of the sum's other parts must have
+    /// the same parallel box and the same scratch, and the limits must have room for its carry.
+    pub(super) fn within(request: Request<'a>, tile: &Piece, piece: Piece) -> Self {
+        let carrier = request.cuts_a_sum(tile).then(|| tile.clone());
         Self { request, pending: SmallVec::from_buf([Pending { piece, carrier }]) }
     }
 

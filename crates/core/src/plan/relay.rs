@@ -39,13 +39,15 @@ pub enum Route {
     Mirrored(Vec<Problem>),
 }
 
-/// One tile, and the transfers around it.
+/// One tile, or a piece of one that lies across a wrap, and the transfers around it.
 pub struct Leg {
     /// The boxes of inputs that are not yet in their slots.
     pub sends: Vec<Shipment>,
-    /// The boxes of outputs on the host, if this tile completes them.
+    /// The boxes of outputs on the host, if this leg completes them.
     pub fetches: Vec<Shipment>,
     piece: Piece,
+    /// Each stretch of a sum parts a tile elsewhere, so outputs and the carry are laid out for all of it.
+    tile: Piece,
     /// The problem as it is while the boxes lie in their slots.
     problem: Problem,
     placements: SmallVec<[Placement; 4]>,
@@ -150,12 +152,12 @@ impl<'a> Relay<'a> {
         for tile in
             std::iter::successors(Some(self.grid.tile.clone()), |tile| self.grid.after(tile, &extents))
         {
-            let mut pending = vec![tile];
+            let mut pending = vec![tile.clone()];
             while let Some(piece) = pending.pop() {
                 context.poll()?;
                 match self.parted_at_a_wrap(&piece) {
                     Some((first, second)) => pending.extend([second, first]),
-                    None => visit(self.leg(piece, &mut held)?)?,
+                    None => visit(self.leg(&tile, piece, pending.is_empty(), &mut held)?)?,
                 }
             }
         }
@@ -174,7 +176,7 @@ impl<'a> Relay<'a> {
     }
 
     fn walk(&self, leg: &Leg, context: &Context<'_>, visit: &mut Visitor<'_>) -> Result<()> {
-        let plan = Plan::within(self.request(&leg.problem, &leg.placements), leg.piece.clone());
+        let plan = Plan::within(self.request(&leg.problem, &leg.placements), &leg.tile, leg.piece.clone());
         walk(self.backend, plan, context, visit)
     }
 
@@ -214,10 +216,17 @@ impl<'a> Relay<'a> {
     }
 
     /// `held` says which box lies in each slot.
-    fn leg(&self, piece: Piece, held: &mut [Option<PerAxis<WindowDim>>]) -> Result<Leg> {
-        let completes = self.problem.completes(&piece);
+    fn leg(
+        &self,
+        tile: &Piece,
+        piece: Piece,
+        ends_tile: bool,
+        held: &mut [Option<PerAxis<WindowDim>>],
+    ) -> Result<Leg> {
+        let completes = ends_tile && self.problem.completes(tile);
         let (problem, placements) = (self.problem.clone(), SmallVec::new());
-        let mut leg = Leg { sends: Vec::new(), fetches: Vec::new(), piece, problem, placements };
+        let mut leg =
+            Leg { sends: Vec::new(), fetches: Vec::new(), piece, tile: tile.clone(), problem, placements };
         for (index, operand) in self.problem.operands.iter().enumerate() {
             let on_host = match self.residences[index] {
                 Residence::Host(placement) => placement,
@@ -226,12 +235,12 @@ impl<'a> Relay<'a> {
                     continue;
                 }
             };
-            let packed =
-                Window::in_place(index, operand, &leg.piece).packed(0, self.kernel.spec().demand(index));
+            let is_output = self.problem.writes(index);
+            let packed = Window::in_place(index, operand, if is_output { tile } else { &leg.piece })
+                .packed(0, self.kernel.spec().demand(index));
             lay_in_slot(&mut leg.problem.operands[index], &packed);
             leg.placements.push(Storage::unbacked(packed.span()).placement(&self.limits));
             let contents = Some(packed.dims().iter().copied().filter(|dim| dim.stride != 0).collect());
-            let is_output = self.problem.writes(index);
             if is_output && completes {
                 leg.fetches.push(shipment(self.problem, index, on_host, &packed)?);
             } else if !is_output && packed.span() > 0 && held[index] != contents {

@@ -68,6 +68,18 @@ impl Kernel for Labeller<'_> {
             }
             return Ok(());
         }
+        if let Some(carry) = &launch.carry {
+            // Its last dim is the bytes of one state.
+            for point in positions(carry).into_iter().filter(|point| point.last() == Some(&0)) {
+                let logical = point.iter().zip(carry.dims()).map(|(at, dim)| dim.start + at);
+                let owner = logical.fold(0i64, |sum, at| sum.wrapping_mul(1021).wrapping_add(at as i64));
+                let earlier = memory.insert(cell(carry, &point), (SCRATCH as usize, owner));
+                assert!(
+                    !launch.resumes || earlier == Some((SCRATCH as usize, owner)),
+                    "{launch:?}: {scenario:?}"
+                );
+            }
+        }
         let output_is_state = launch.carry.is_none();
         for (index, window) in launch.windows.iter().enumerate().rev() {
             for point in positions(window) {
@@ -182,8 +194,7 @@ impl Machine<'_> {
 }
 
 /// Returns whether the plan was cut, and short enough to run.
-fn judge(dice: &mut Dice) -> bool {
-    let scenario = Scenario::new(dice, 9);
+fn judge(dice: &mut Dice, scenario: Scenario) -> bool {
     let lies =
         |&placement| if dice.one_in(4) { Residence::Device(placement) } else { Residence::Host(placement) };
     let residences: Vec<Residence> = scenario.placements.iter().map(lies).collect();
@@ -217,5 +228,17 @@ fn judge(dice: &mut Dice) -> bool {
 
 #[test]
 fn streamed_launches_find_their_operands_within_the_budget() {
-    for_all(3000, 1000, judge);
+    for_all(3000, 1000, |dice| {
+        let scenario = Scenario::new(dice, 9);
+        judge(dice, scenario)
+    });
+}
+
+/// A tile that reads both ends of a dim is parted, at another place for each tap.
+#[test]
+fn sums_resume_across_a_wrap() {
+    for_all(300, 100, |dice| {
+        let scenario = Scenario::wrapped_conv(dice);
+        judge(dice, scenario)
+    });
 }

@@ -6,7 +6,7 @@ use truespan_core::problem::conv::Sampling;
 use truespan_core::problem::matmul::Factors;
 use truespan_core::problem::reduce::Bounds;
 use truespan_core::problem::{
-    Access, Family, Operand, Problem, Role, View, attention, conv, map, matmul, reduce,
+    Access, Family, Operand, PadMode, Problem, Role, View, attention, conv, map, matmul, reduce,
 };
 use truespan_core::{
     Bindings, Context, DType, Demand, Kernel, KernelSpec, Layout, Limits, Result, Tiling, WHOLE,
@@ -57,6 +57,21 @@ impl Scenario {
     /// No operand has more than about `2^bits` elements.
     pub fn new(dice: &mut Dice, bits: u32) -> Self {
         let problem = problem(dice, bits);
+        Self::around(dice, problem)
+    }
+
+    /// A conv along one long, wrapped axis.
+    pub fn wrapped_conv(dice: &mut Dice) -> Self {
+        let (length, taps, channels) = (dice.within(100..=300), dice.within(1..=3), dice.within(1..=2));
+        let shapes = [[1, 1, 1, length, 1], [1, 1, 1, length, channels], [1, 1, 1, taps, channels]];
+        let layouts = shapes.map(|shape| layout(dice, &shape, false));
+        let [out, x, w] = layouts.each_ref().map(|layout| View { layout, dtype: DType::F64 });
+        let plain = Sampling { mode: PadMode::Wrap, ..Sampling::PLAIN };
+        let wrapped = Sampling { before: dice.within(1..=40), ..plain };
+        Self::around(dice, conv::problem(out, x, w, None, [plain, plain, wrapped]))
+    }
+
+    fn around(dice: &mut Dice, problem: Problem) -> Self {
         let kernel = kernel(dice, &problem);
         let placements: Vec<Placement> =
             problem.operands.iter().map(|operand| placement(dice, operand)).collect();

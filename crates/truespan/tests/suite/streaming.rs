@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use truespan::testing::{Event, SmallDevice};
 use truespan::{
     AttentionLayout, Call, Cuts, DType, Device, ErrorKind, Explanation, Limits, Op, PadMode, Result, Tensor,
-    attention, check, copy, matmul, pad,
+    attention, check, conv, copy, matmul, pad,
 };
 
 use crate::harness::{
@@ -37,6 +37,7 @@ pub fn streaming(module: &mut Module<'_>) {
         limits_do_not_change_the_bits_of_a_stepped_view,
         a_broadcast_streams_as_its_own_elements,
         a_wrap_needs_no_whole_axis,
+        a_sum_resumes_across_a_wrap,
     );
     if module.target.is_host() {
         tests!(
@@ -249,6 +250,21 @@ fn a_wrap_needs_no_whole_axis(target: &Target) -> Verdict {
     require!(plan.cuts.streamed && plan.launches < 100, "{plan}");
     require!(streamed.run()?.to_bytes()? == call().run()?.to_bytes()?, "the result differs from the host's");
     Ok(())
+}
+
+/// The wrapped axis does not fit, so the taps come one at a time, and each meets the wrap at another place.
+fn a_sum_resumes_across_a_wrap(target: &Target) -> Verdict {
+    let (length, device, host) = (20_000, accelerator(target)?, Device::cpu()?);
+    let value = |position: u64| (position % length % 251) as f64;
+    let x = Array::from_values(&[1, 1, length], DType::F32, value).on(host)?;
+    let w = Tensor::from_slice(&[1f32, 2.0, 4.0], &[1, 1, 3])?;
+    let call = conv(&x, &w, None).padding(&[(1, 1)]).padding_mode(PadMode::Wrap);
+    let call = call.on(device).limits(Limits::NONE.scratch(1 << 16));
+    let plan = call.explain()?;
+    require!(plan.cuts.streamed && plan.cuts.reduced, "{plan}");
+    let sum = |at: u64| value(at + length - 1) + 2.0 * value(at) + 4.0 * value(at + 1);
+    let seen = Array::new(x.shape(), DType::F32, call.run()?.to_bytes()?);
+    seen.require_bits_of(&Array::from_values(x.shape(), DType::F32, sum), "the exact sums")
 }
 
 /// Runs a call on a new device with `capacity` bytes, and holds what it did against its plan.
