@@ -153,11 +153,20 @@ def conv(bench: Bench, last: bool = False) -> Contest:
     return Contest(ours, {"cuDNN" if bench.cuda else "PyTorch": peer}, "gemm", 2 * x.numel() * 128 * 27)
 
 
-def depthwise(bench: Bench) -> Contest:
-    x = video(bench)[0, :, :16].transpose(0, 1).contiguous()
+def depthwise(bench: Bench, last: bool = False) -> Contest:
+    frames = video(bench)[0, :, :16].transpose(0, 1)
+    x = frames.contiguous(memory_format=torch.channels_last if last else torch.contiguous_format)
     w = bench.random(128, 1, 3, 3)
-    ours = partial(ts.conv, x, w, padding=1, groups=128)
-    return moving(ours, lambda: F.conv2d(x, w, padding=1, groups=128), 2 * x.nbytes)
+    operands = [each.movedim(1, -1) if last else each for each in (x, w)]
+    ours = partial(
+        ts.conv, *operands, padding=1, groups=128, layout="channels_last" if last else "channels_first"
+    )
+
+    def peer() -> Any:
+        y = F.conv2d(x, w, padding=1, groups=128)
+        return y.movedim(1, -1) if last else y
+
+    return moving(ours, peer, 2 * x.nbytes)
 
 
 def masked(bench: Bench, kind: str) -> Contest:
@@ -263,10 +272,11 @@ ROWS = [
     memory_bound("upsample", upsample, 0.85),
     memory_bound("max-pool", partial(pool, op=ts.max_pool, peer=F.max_pool2d)),
     memory_bound("avg-pool", partial(pool, op=ts.avg_pool, peer=F.avg_pool2d)),
-    Row("uniform", uniform),
+    memory_bound("uniform", uniform),
     Row("conv", conv, Target(1.1)),
     Row("conv-last", partial(conv, last=True), Target(0.9)),
-    Row("conv-depthwise", depthwise),
+    memory_bound("conv-depthwise", depthwise),
+    memory_bound("conv-depthwise-last", partial(depthwise, last=True)),
     Row("attention-masked", partial(masked, kind="bool"), *_OVER_OPEN_KEYS),
     Row("attention-additive", partial(masked, kind="additive"), *_OVER_OPEN_KEYS),
     Row("attention-bias", partial(masked, kind="bias")),

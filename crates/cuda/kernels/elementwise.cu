@@ -21,33 +21,26 @@ CHECK_PARAMS(Params);
 using Place = decltype(Params::walk)::Place<Index>;
 
 DEVICE u64 wide(u32 low, u32 high) { return u64(high) << 32 | low; }
+DEVICE u64 position_of(const Params& p, const Place& place) { return p.first_position + place.at.dot(p.walk.strides[POSITIONS]); }
 
 template <int AT> struct Argument {
     static constexpr int KIND = ARGUMENTS >> 3 * AT & 7, OPERAND = KIND > INTEGER ? KIND - INTEGER : 1;
     using In = Either<OPERAND <= 2, Either<OPERAND == 1, In1, In2>, Either<OPERAND == 3, In3, In4>>;
     Run<In, VECTOR> run;
-    // The latest random words, which neighbours share.
-    Pack<u32, 4> drawn;
-    u64 counter;
+    Real fractions[VECTOR];
 
     DEVICE void read(const Params& p, const Place& place) {
         const In* first = static_cast<const In*>(p.inputs[OPERAND - 1]) + place.at.dot(p.walk.strides[OPERAND]);
         if (KIND > INTEGER) run.read(first, p.walk.step(OPERAND), place.count);
+        if (KIND == UNIFORM) uniforms(p.words[AT][0], p.words[AT][1], position_of(p, place), p.walk.step(POSITIONS), fractions);
     }
 
     DEVICE Number at(const Params& p, const Place& place, int i) {
-        const u64 position = p.first_position + place.at.dot(p.walk.strides[POSITIONS]) + i * p.walk.step(POSITIONS);
+        const u64 position = position_of(p, place) + i * p.walk.step(POSITIONS);
         const u64 seed = p.words[AT][0], size = p.words[AT][1];
         if (KIND == CONSTANT) return bit_cast<Number>(seed);
         if (KIND == POSITION) return Number(i64(position));
-        if (KIND == UNIFORM) {
-            constexpr bool IS_WIDE = same<Number, double>;
-            const u64 needed = position >> (IS_WIDE ? 1 : 2);
-            if (i == 0 || needed != counter) drawn = philox(seed, counter = needed);
-            const u64 pair = position & (IS_WIDE ? 1 : 2) ? wide(drawn.at[2], drawn.at[3]) : wide(drawn.at[0], drawn.at[1]);
-            const u64 word = IS_WIDE || position & 1 ? pair : pair << 32;
-            return times(Number(word >> (64 - size) << (64 - size)), literal(0x1p-64));
-        }
+        if (KIND == UNIFORM) return fractions[i];
         if (KIND == INTEGER) {
             const Pack<u32, 4> words = philox(seed, position);
             const u64 low = wide(words.at[0], words.at[1]), high = wide(words.at[2], words.at[3]);

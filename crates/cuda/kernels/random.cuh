@@ -1,4 +1,4 @@
-// Philox4x32-10, and normal values from it.
+// Philox4x32-10, and uniform and normal values from it.
 #pragma once
 #include "elements.cuh"
 
@@ -16,6 +16,34 @@ DEVICE Pack<u32, 4> philox(u64 seed, u64 counter) {
         key_high += 0xBB67AE85u;
     }
     return {{a, b, c, d}};
+}
+
+// The values at COUNT positions, `step` apart from `first` on: the top `bits` bits of a word, as a fraction of one.
+template <class Real, int COUNT> DEVICE void uniforms(u64 seed, u32 bits, u64 first, i64 step, Real (&values)[COUNT]) {
+    using Word = Either<same<Real, double>, u64, u32>;
+    constexpr int IN_A_DRAW = 16 / sizeof(Word);
+    const Word kept = ~Word(0) << (8 * sizeof(Word) - bits);
+    const auto fraction = [&](Word word) { return Real(word & kept) * Real(same<Real, double> ? 0x1p-64 : 0x1p-32); };
+    const auto draw = [&](u64 position) { return bit_cast<Pack<Word, IN_A_DRAW>>(philox(seed, position / IN_A_DRAW)); };
+    Pack<Word, IN_A_DRAW> drawn;
+    if (step == 1 && first % IN_A_DRAW == 0) {
+#pragma unroll
+        for (int i = 0; i < COUNT; ++i) {
+            if (i % IN_A_DRAW == 0) drawn = draw(first + i);
+            values[i] = fraction(drawn.at[i % IN_A_DRAW]);
+        }
+        return;
+    }
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i) {
+        const u64 position = first + i * step;
+        if (i == 0 || position / IN_A_DRAW != (position - step) / IN_A_DRAW) drawn = draw(position);
+        // An index that is known only now would move the words out of their registers.
+        Word word = drawn.at[0];
+#pragma unroll
+        for (int lane = 1; lane < IN_A_DRAW; ++lane) word = position % IN_A_DRAW == lane ? drawn.at[lane] : word;
+        values[i] = fraction(word);
+    }
 }
 
 template <class Real> struct Normals { Real at[4]; };

@@ -1,27 +1,11 @@
-// Pooling, upsampling and depthwise conv. A thread takes VECTOR neighbours of the output.
+// Pooling, upsampling and any depthwise conv. A thread takes VECTOR neighbours of the output.
 //
-// Set by the host: what numbers.cuh and edges.cuh need; T, OP, VECTOR, THREADS, Index, TAPS_IN_A_RUN;
-// ALONG_CHANNELS, whether the neighbours are channels and not positions of W; and DIVIDES, whether any
+// Set by the host: what stencil.cuh needs; OP, VECTOR, THREADS, Index, TAPS_IN_A_RUN; and DIVIDES, whether any
 // divisor exceeds 1.
-#include "edges.cuh"
-#include "numbers.cuh"
-#include "runs.cuh"
+#include "stencil.cuh"
 
 enum Op { NEAREST, LINEAR, MAX, MEAN, WEIGHTED };
-// The strides of the last three are zero along the spatial dims.
-enum Track { OUT, X, W, BIAS };
 
-struct Params {
-    T* out;
-    const T *x, *w, *bias;
-    Sampling sampling[3];
-    i64 taps[3], x_strides[3], tap_strides[3];
-    // The batch and space, with the channels last or else second.
-    Walk<5, 4> walk;
-};
-CHECK_PARAMS(Params);
-
-constexpr int SPACE = ALONG_CHANNELS ? 1 : 2;
 constexpr Fold FOLD = OP == MAX ? Fold::Max : Fold::Sum;
 
 // What one position of one axis reads at a tap.

@@ -227,6 +227,14 @@ fn stencils() -> Result<Vec<Problem>> {
             ));
         }
     }
+    // Aligned lines, with a small window and with a large one.
+    let aligned = Layout::contiguous(&[2, 9, 9, 9, 16])?.transpose(&[0, 2, 3, 4, 1])?;
+    for (dtype, taps) in [(DType::F16, 3), (DType::F32, 5)] {
+        let weights = Layout::contiguous(&[9, taps, taps, taps])?;
+        let operands = [&aligned, &aligned, &weights].map(|layout| view(layout, dtype));
+        let sampling = Sampling { before: taps / 2, ..Sampling::PLAIN };
+        problems.push(stencil::problem(Weighted, &operands, [taps; 3], [sampling; 3]));
+    }
     Ok(problems)
 }
 

@@ -3,14 +3,16 @@
 //!
 //! Axes are `[batch, D, H, W, C, KD, KH, KW]`, of which the taps are whole. Operands are
 //! `out` and `x [batch, D, H, W, C]` and, for a conv, `w [C, KD, KH, KW]` and perhaps `bias [C]`. The
-//! spatial dims of `x` have a [`Halo`](super::Halo). Taps are taken in row-major order, less the rows
-//! that lie in constant padding. Each run of [`TAPS_IN_A_RUN`] is summed from zero, and then added to the total.
+//! spatial dims of `x` have a [`Halo`](super::Halo). Taps are taken in row-major order. A kernel may
+//! leave out those in constant padding. Each run of [`TAPS_IN_A_RUN`] is summed from zero, and then added to the total.
 
 use super::conv::{Sampling, narrow_extent, sampled};
 use super::{Axis, Family, Operand, Problem, View};
 use crate::plan::Launch;
 use crate::{PerAxis, Tiling};
 
+pub const HEIGHT: usize = 2;
+pub const WIDTH: usize = 3;
 pub const CHANNELS: usize = 4;
 pub const TAPS: [usize; 3] = [5, 6, 7];
 pub const TAPS_IN_A_RUN: u64 = 64;
@@ -57,9 +59,9 @@ pub fn problem(op: StencilOp, operands: &[View<'_>], taps: [u64; 3], sampling: [
 
 /// The axis along which the output is densest, which kernels take in vectors: the channels or W.
 pub fn inner_axis(problem: &Problem) -> usize {
-    let [width, channels] = [3, CHANNELS].map(|dim| &problem.operands[0].dims[dim]);
+    let [width, channels] = [WIDTH, CHANNELS].map(|dim| &problem.operands[0].dims[dim]);
     let is_denser = width.extent == 1 || channels.stride.unsigned_abs() < width.stride.unsigned_abs();
-    if channels.extent > 1 && is_denser { CHANNELS } else { 3 }
+    if channels.extent > 1 && is_denser { CHANNELS } else { WIDTH }
 }
 
 /// The parallel axes, from the outermost in the output's memory to the inner one.
@@ -90,8 +92,12 @@ pub fn spatial_strides(launch: &Launch, operand: usize) -> [i64; 3] {
 
 /// A tile is `vector` neighbours along the inner axis.
 pub fn tilings(problem: &Problem, vector: u64) -> PerAxis<Tiling> {
-    let tile = |axis: usize| if axis == inner_axis(problem) { vector } else { 1 };
+    tilings_of(problem, std::array::from_fn(|axis| if axis == inner_axis(problem) { vector } else { 1 }))
+}
+
+/// `tile` has a length for each parallel axis.
+pub fn tilings_of(problem: &Problem, tile: [u64; 5]) -> PerAxis<Tiling> {
     let positions =
-        (0..=CHANNELS).map(|axis| Tiling::tiles(tile(axis)).at_most(narrow_extent(problem, axis)));
+        (0..=CHANNELS).map(|axis| Tiling::tiles(tile[axis]).at_most(narrow_extent(problem, axis)));
     positions.chain([Tiling::UNCUT; 3]).collect()
 }

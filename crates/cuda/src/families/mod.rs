@@ -5,6 +5,7 @@ mod attention;
 mod check;
 mod chunked;
 mod conv;
+mod depthwise;
 mod elementwise;
 #[cfg(test)]
 mod every_kernel;
@@ -78,7 +79,10 @@ pub(crate) fn select(problem: &Problem, card: Card) -> Box<dyn Recipe + '_> {
         Family::Elementwise(formula) => Box::new(elementwise::Elementwise::new(problem, formula)),
         Family::Fold(folding) => Box::new(fold::Fold::new(problem, folding)),
         Family::Index(op) => Box::new(index::Indexing::new(problem, op)),
-        Family::Stencil(op) => Box::new(stencil::Stencil::new(problem, op)),
+        Family::Stencil(op) => match depthwise::Depthwise::for_problem(problem, op) {
+            Some(depthwise) => Box::new(depthwise),
+            None => Box::new(stencil::Stencil::new(problem, op)),
+        },
         Family::Conv => match tensor_conv::TensorConv::for_problem(problem, card) {
             Some(conv) => Box::new(conv),
             None => Box::new(conv::Conv::new(problem)),

@@ -4,7 +4,7 @@ use truespan_core::formula::Domain;
 use truespan_core::plan::Launch;
 use truespan_core::problem::Problem;
 use truespan_core::problem::conv::{self, SPACE, W, X};
-use truespan_core::problem::stencil::{self, CHANNELS, StencilOp, TAPS};
+use truespan_core::problem::stencil::{self, CHANNELS, HEIGHT, StencilOp, TAPS, WIDTH};
 use truespan_core::{Bindings, KernelSpec, Result};
 
 use super::map::{THREADS, VECTOR_BYTES, address, edge, index_type};
@@ -38,38 +38,47 @@ impl Recipe for Stencil<'_> {
     }
 
     fn commands(&self, launch: &Launch, bindings: &Bindings<'_>, submit: &mut Submit<'_>) -> Result<()> {
-        let (problem, extents, reads) =
-            (self.problem, &launch.piece.extents, conv::reads(self.problem, launch)?);
-        let mut params = Params::default();
-        for operand in 0..4 {
-            params.words([address(launch.windows.get(operand), bindings)?]);
-        }
-        params.reads(&reads).words(TAPS.map(|axis| extents[axis]));
-        params.signed([X, W].into_iter().flat_map(|operand| stencil::spatial_strides(launch, operand)));
-        let vectors = params.walk(
-            5,
-            &stencil::order(problem).map(|axis| extents[axis]),
-            self.vector,
-            stencil::tracks(problem, launch),
-        );
-        let reaches = (0..3).flat_map(|axis| {
-            let read = reads[axis];
-            let steps = [(SPACE[axis], read.step), (TAPS[axis], read.dilation)]
-                .map(|(axis, step)| extents[axis].saturating_mul(step));
-            steps.into_iter().chain([read.shift.unsigned_abs(), read.length])
-        });
-        let dtype = problem.dtype();
+        let (problem, dtype) = (self.problem, self.problem.dtype());
         let program = Program::new("stencil.cu")
             .with("T", if self.op == StencilOp::Nearest { Value::bits_of(dtype) } else { dtype.into() })
             .with("Number", Domain::of((self.op != StencilOp::Nearest).then_some(dtype)).dtype())
-            .with("FORMULAS", "")
             .with("OP", self.op as u64)
             .with("TAPS_IN_A_RUN", stencil::TAPS_IN_A_RUN)
-            .with("EDGE", edge(problem))
             .with("VECTOR", self.vector)
-            .with("ALONG_CHANNELS", stencil::inner_axis(problem) == CHANNELS)
-            .with("DIVIDES", reads.iter().any(|read| read.divisor > 1))
-            .with("Index", index_type(reaches.chain([vectors, extents[CHANNELS]])));
+            .with("DIVIDES", conv::reads(problem, launch)?.iter().any(|read| read.divisor > 1));
+        let (program, params) = walking(program, problem, launch, bindings, [1; 5], self.vector)?;
         submit(Command::new(program, launch.groups, THREADS, params))
     }
+}
+
+/// `program` with what `stencil.cuh` needs, and its parameters. The walk counts each axis in tiles, and the inner one in vectors.
+pub(super) fn walking(
+    program: Program,
+    problem: &Problem,
+    launch: &Launch,
+    bindings: &Bindings<'_>,
+    tile: [u64; 5],
+    vector: u64,
+) -> Result<(Program, Params)> {
+    let (extents, reads) = (&launch.piece.extents, conv::reads(problem, launch)?);
+    let mut params = Params::default();
+    for operand in 0..4 {
+        params.words([address(launch.windows.get(operand), bindings)?]);
+    }
+    params.reads(&reads).words([extents[HEIGHT], extents[WIDTH]]).words(TAPS.map(|axis| extents[axis]));
+    params.signed([X, W].into_iter().flat_map(|operand| stencil::spatial_strides(launch, operand)));
+    let steps = stencil::order(problem).map(|axis| extents[axis].div_ceil(tile[axis]));
+    let vectors = params.walk(5, &steps, vector, stencil::tracks(problem, launch));
+    let reaches = (0..3).flat_map(|axis| {
+        let read = reads[axis];
+        let steps = [(SPACE[axis], read.step), (TAPS[axis], read.dilation)]
+            .map(|(axis, step)| extents[axis].saturating_mul(step));
+        steps.into_iter().chain([read.shift.unsigned_abs(), read.length])
+    });
+    let program = program
+        .with("FORMULAS", "")
+        .with("EDGE", edge(problem))
+        .with("ALONG_CHANNELS", stencil::inner_axis(problem) == CHANNELS)
+        .with("Index", index_type(reaches.chain([vectors, extents[CHANNELS]])));
+    Ok((program, params))
 }
