@@ -2,12 +2,13 @@
 
 use std::marker::PhantomData;
 
+use smallvec::SmallVec;
 use truespan_core::formula::Fold;
 use truespan_core::problem::conv::{BIAS, W, X};
 use truespan_core::problem::stencil::{CHANNELS, StencilOp, TAPS_IN_A_RUN};
 
-use super::{RUN, Reach, Strip, WIDTH};
-use crate::autovec::{Routine, load, store};
+use super::{GATHERED_WEIGHTS, RUN, Reach, Strip, WIDTH};
+use crate::autovec::{Routine, store};
 use crate::element::Element;
 use crate::number::Plain;
 use crate::walk::Room;
@@ -15,30 +16,33 @@ use crate::walk::Room;
 /// Elements of `T`, computed on as `N`.
 pub(super) struct Folded<T, N>(PhantomData<(T, N)>);
 
-/// What the elements of one tap are multiplied by: one number, or elements this many bytes apart.
+/// What the elements of one tap are multiplied by: one number, one each, or elements this many bytes apart.
 #[derive(Clone, Copy)]
-enum Weights<N> {
+enum Weights<'w, N> {
     All(N),
+    Gathered(&'w [N]),
     Each(usize, isize),
 }
 
 impl<T: Element, N: Plain> Folded<T, N> {
     #[inline(always)]
     unsafe fn number(first: usize, at: usize, step: isize) -> N {
+        // A loop vectorises only if it steps a pointer, and not a number.
+        let element = (first as *const T).wrapping_byte_offset((at as isize).wrapping_mul(step));
         // SAFETY: the caller's.
-        N::of(unsafe { load::<T>(first.wrapping_add(at.wrapping_mul(step as usize)), 0) })
+        N::of(unsafe { element.read_unaligned() })
     }
 
     /// Folds elements `step` bytes apart into `row`.
     #[inline(always)]
-    unsafe fn add(fold: Fold, row: &mut [N], x: usize, step: isize, weights: Weights<N>) {
+    unsafe fn add(fold: Fold, row: &mut [N], x: usize, step: isize, weights: Weights<'_, N>) {
         #[inline(always)]
         unsafe fn with_step<T: Element, N: Plain>(
             fold: Fold,
             row: &mut [N],
             x: usize,
             step: isize,
-            weights: Weights<N>,
+            weights: Weights<'_, N>,
         ) {
             // SAFETY: the caller's.
             let (number, totals) = (
@@ -50,6 +54,9 @@ impl<T: Element, N: Plain> Folded<T, N> {
                 (_, Weights::All(weight)) => {
                     totals.for_each(|(at, total)| *total = *total + number(x, at, step) * weight)
                 }
+                (_, Weights::Gathered(weights)) => totals
+                    .zip(weights)
+                    .for_each(|((at, total), &weight)| *total = *total + number(x, at, step) * weight),
                 (_, Weights::Each(w, apart)) => {
                     totals
                         .for_each(|(at, total)| *total = *total + number(x, at, step) * number(w, at, apart));
@@ -74,7 +81,7 @@ impl<T: Element, N: Plain> Folded<T, N> {
         row: &mut [N],
         x: usize,
         (width, first, tap): (&Reach, usize, usize),
-        weights: Weights<N>,
+        weights: Weights<'_, N>,
     ) {
         let (start, step) = (width.unbounded(first, tap).0, width.read.step.max(1));
         let before = |edge: u64| {
@@ -132,11 +139,22 @@ impl<T: Element, N: Plain> Routine<usize> for Folded<T, N> {
                 *entry = (width.source(position, tap).unwrap_or(0), share(width, position, tap));
             }
         }
+        // A channel's weights lie together, so each tap would gather them again at every position.
+        let (mut gathered, taps) =
+            (SmallVec::<[N; GATHERED_WEIGHTS]>::new(), depth.taps * height.taps * width.taps);
+        if op == StencilOp::Weighted && strip.inner != WIDTH && taps * count <= GATHERED_WEIGHTS {
+            for (line, tap) in (0..taps).map(|tap| (tap / width.taps, tap % width.taps)) {
+                let at = [strip.ranges[CHANNELS].start, line / height.taps, line % height.taps, tap];
+                let first = strip.address(W, &at);
+                // SAFETY: the window holds every weight.
+                gathered.extend((0..count).map(|at| unsafe { Self::number(first, at, along(W, 0)) }));
+            }
+        }
         let (mut totals, mut row, mut room) = ([one; RUN], [N::neutral(fold); RUN], Room::new());
         let (totals, row) = (&mut totals[..count], &mut row[..count]);
         for at @ [batch, d, h, w, channel] in strip.starts() {
             totals.fill(N::neutral(fold));
-            let mut taken = 0;
+            let (image, mut taken) = (strip.address(X, &[batch, 0, 0, 0, channel]), 0);
             // SAFETY: the windows hold every source and weight, and the room holds a run.
             unsafe {
                 for (d_tap, h_tap) in
@@ -145,14 +163,20 @@ impl<T: Element, N: Plain> Routine<usize> for Folded<T, N> {
                     let (Some(plane), Some(line)) = (depth.source(d, d_tap), height.source(h, h_tap)) else {
                         continue;
                     };
-                    let x = strip.address(X, &[batch, 0, 0, 0, channel]).wrapping_add_signed(plane + line);
+                    let x = image.wrapping_add_signed(plane + line);
                     for tap in 0..width.taps {
-                        let weight = strip.address(W, &[channel, d_tap, h_tap, tap]);
+                        let weight = || strip.address(W, &[channel, d_tap, h_tap, tap]);
                         let weights = match op {
                             StencilOp::Weighted if strip.inner == WIDTH => {
-                                Weights::All(Self::number(weight, 0, 0))
+                                Weights::All(Self::number(weight(), 0, 0))
                             }
-                            StencilOp::Weighted => Weights::Each(weight, along(W, 0)),
+                            StencilOp::Weighted if gathered.is_empty() => {
+                                Weights::Each(weight(), along(W, 0))
+                            }
+                            StencilOp::Weighted => {
+                                let earlier = (d_tap * height.taps + h_tap) * width.taps + tap;
+                                Weights::Gathered(&gathered[earlier * count..][..count])
+                            }
                             StencilOp::Linear => Weights::All(share(width, w, tap)),
                             _ => Weights::All(one),
                         };
@@ -176,8 +200,7 @@ impl<T: Element, N: Plain> Routine<usize> for Folded<T, N> {
                 }
                 end_run(fold, totals, row, one);
                 if op == StencilOp::Mean {
-                    let taps = N::from_count(depth.taps * height.taps * width.taps);
-                    totals.iter_mut().for_each(|total| *total = *total / taps);
+                    totals.iter_mut().for_each(|total| *total = *total / N::from_count(taps));
                 } else if strip.tracks[BIAS].first != 0 {
                     Self::add(
                         Fold::Sum,

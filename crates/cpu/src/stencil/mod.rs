@@ -8,7 +8,7 @@ use std::ops::Range;
 use truespan_core::formula::Domain;
 use truespan_core::plan::Launch;
 use truespan_core::problem::conv::{self, BIAS, OUT, Read, SPACE, W, X};
-use truespan_core::problem::stencil::{self, StencilOp, TAPS};
+use truespan_core::problem::stencil::{self, StencilOp, TAPS, WIDTH};
 use truespan_core::problem::{Halo, PadMode, Problem};
 use truespan_core::{Bindings, Context, DType, Kernel, KernelSpec, Result};
 
@@ -24,10 +24,12 @@ use crate::walk::{Nest, Tiles, Track};
 
 /// The most positions in a run.
 const RUN: usize = 512;
+/// The most weights that a strip along the channels copies side by side.
+const GATHERED_WEIGHTS: usize = 4096;
+const LEAST_RUN: usize = 64;
 const TILE_POINTS: usize = 16 << 10;
 /// What the planner counts as one group.
 const GROUP_POINTS: u64 = 1024;
-const WIDTH: usize = SPACE[2];
 
 struct Stencil<'a> {
     cpu: &'a Cpu,
@@ -175,11 +177,16 @@ impl Kernel for Stencil<'_> {
         let out = Nest::of(0, order.map(|axis| (extents[axis] as usize, tracks[OUT].steps[axis])));
         let taps: usize = reaches.iter().map(|reach| reach.taps).product();
         let tiles = Tiles::new(&out, (TILE_POINTS / taps.div_ceil(32)).max(1)).costing(4 * taps);
+        let run =
+            match self.op == StencilOp::Weighted && inner != WIDTH && taps * LEAST_RUN <= GATHERED_WEIGHTS {
+                true => (GATHERED_WEIGHTS / (taps * LEAST_RUN) * LEAST_RUN).min(RUN),
+                false => RUN,
+            };
         tiles.for_each(self.cpu, context, &|tile| {
             let mut ranges = [const { 0..0 }; 5];
             order.iter().zip(tile).for_each(|(&axis, range)| ranges[axis] = range.clone());
-            for run in blocks(ranges[inner].clone(), RUN) {
-                ranges[inner] = run;
+            for block in blocks(ranges[inner].clone(), run) {
+                ranges[inner] = block;
                 let strip = Strip { stencil: self, tracks, reaches, inner, ranges: ranges.clone() };
                 // SAFETY: the tiles are disjoint parts of windows that the checker has passed.
                 unsafe { (self.routine)(&raw const strip as usize) }
