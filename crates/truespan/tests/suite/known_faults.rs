@@ -27,6 +27,8 @@ pub fn known_faults(module: &mut Module<'_>) {
         rows_do_not_depend_on_the_batch,
         attention_weights_sum_to_one,
         row_with_no_open_key,
+        nan_stays_in_its_own_sequence,
+        closed_blocks_are_not_read,
         random_counter_has_64_bits,
         check_finds_one_bad_value_anywhere,
         check_counts_a_huge_broadcast,
@@ -290,6 +292,43 @@ fn row_with_no_open_key(target: &Target) -> Verdict {
         truespan::attention(&q, &kv, &kv).mask(&mask).scale(0.0).return_lse().on(target.device).run_all()?;
     require_eq!(reals(&out)?, [[5.0; 64], [0.0; 64], [5.0; 64]].concat());
     require_eq!(lse.as_ref().map(reals).transpose()?, Some(vec![0.0, f64::NEG_INFINITY, 0.0]));
+    Ok(())
+}
+
+/// The sequences end inside the kernels' blocks, and the first three have one length.
+fn nan_stays_in_its_own_sequence(target: &Target) -> Verdict {
+    let starts = [0, 70, 140, 210, 213, 400];
+    let clean = || (0..70).chain(140..210).chain(213..400);
+    for dtype in [DType::F16, DType::F32] {
+        let attended = |x: &Array| -> Verdict<Array> {
+            let x = x.on(target.device)?;
+            let out = truespan::attention(&x, &x, &x).packed(&starts, &starts).on(target.device).run()?;
+            Ok(Array::new(out.shape(), dtype, out.to_bytes()?).take(0, clean()))
+        };
+        let mut x = Array::random(&[400, 2, 64], dtype, Data::Tame, 1);
+        let (expected, token) = (attended(&x)?, 2 * 64 * x.size());
+        for spoilt in [70..140, 210..213] {
+            x.bytes[spoilt.start * token..spoilt.end * token].fill(0xff);
+        }
+        attended(&x)?.require_bits_of(&expected, "the run without NaN")?;
+    }
+    Ok(())
+}
+
+/// A kernel that only masked a far block would multiply its NaN values by zero.
+fn closed_blocks_are_not_read(target: &Target) -> Verdict {
+    let (length, depth) = (2048, 64);
+    for dtype in [DType::F16, DType::F32] {
+        let ones = constant(target, &[1, 1, length, depth], 1, dtype)?;
+        for (spoilt_key, first_query) in [(length - 1, 0), (0, length - 64)] {
+            let value = |at| if at / depth == spoilt_key { f64::NAN } else { 1.0 };
+            let v = Array::from_values(ones.shape(), dtype, value).on(target.device)?;
+            let call = truespan::attention(&ones, &ones, &v).causal(Causal::TopLeft).on(target.device);
+            let call = if spoilt_key == 0 { call.window(Some(100), None) } else { call };
+            let rows = reals(&call.run()?.narrow(2, first_query, 64)?)?;
+            require!(!rows.iter().any(|value| value.is_nan()), "{dtype}: key {spoilt_key} was read");
+        }
+    }
     Ok(())
 }
 

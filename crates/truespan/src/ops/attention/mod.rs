@@ -249,7 +249,7 @@ impl Definition for Attention {
         ensure!(
             self.scale.is_none_or(|scale| scale.abs() <= largest),
             Shape,
-            "the scale must be a finite number"
+            "the scale must be a finite number within ±{largest:.1e}"
         );
         let caps = |cap: f64| (1e-30..=1e30).contains(&cap);
         ensure!(

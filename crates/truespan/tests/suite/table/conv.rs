@@ -189,6 +189,10 @@ pub fn grouped() -> Row {
             manner(1, 50, Constant).both(1, 300, 9, &[[99, 3, 1, 0, 1], [70, 3, 9, 50, 50]]),
             manner(2, 200, Edge).both(1, 2, 2, &[[399, 3, 1, 1, 0], [402, 3, 1, 0, 0]]),
         ]),
+        long: cases([
+            manner(2, 2, Reflect).both(1, 4, 2, &[same(65_540)]),
+            manner(2, 1, Edge).both(65_537, 4, 2, &[same(2)]),
+        ]),
         cuttable: cases([
             manner(2, 2, Reflect).both(2, 6, 10, &[same(37), [41, 4, 2, 5, 2]]),
             manner(1, 1, Edge).both(1, 2200, 3, &[same(5)]),
@@ -204,16 +208,27 @@ pub fn depthwise() -> Row {
     Row {
         small: cases([
             manner(9, 2, Edge).both(2, 9, 9, &[[7, 3, 2, 1, 0], [11, 2, 1, 2, 1]]),
+            manner(2, 1, Constant).both(2, 2, 6, &[[13, 3, 3, 1, 1]]),
             manner(2, 1, Constant).both(2, 2, 6, &[same(13)]),
+            manner(3, 1, Constant).both(2, 3, 3, &[same(5), same(16)]),
         ]),
         degenerate: cases([manner(2, 1, Constant).both(1, 2, 2, &[[1, 1, 2, 3, 3]])]),
         edges: cases([
             manner(64, 1, Constant).both(1, 64, 64, &[[20, 7, 1, 3, 3], [33, 7, 1, 3, 3]]),
             manner(5, 1, Reflect).both(1, 5, 5, &[[4, 3, 1, 2, 0], same(9), same(70)]),
             manner(3, 1, Wrap).both(2, 3, 3, &[[700, 300, 2, 299, 0]]),
+            // Lines of whole vectors: causal, strided, unpadded, dilated, and padded past the taps' reach.
+            manner(3, 1, Constant).both(2, 3, 3, &[[40, 4, 1, 3, 0]]),
+            manner(3, 1, Constant).both(2, 3, 3, &[[11, 3, 2, 1, 1], [32, 3, 2, 1, 1]]),
+            manner(2, 1, Constant).both(1, 2, 2, &[[4, 2, 1, 0, 0], [6, 5, 1, 0, 0], [24, 5, 1, 0, 0]]),
+            manner(2, 3, Symmetric).both(1, 2, 2, &[[9, 3, 1, 2, 2], [16, 3, 1, 3, 3]]),
+            manner(2, 1, Wrap).both(1, 2, 2, &[[3, 1, 1, 6, 1], [16, 2, 1, 9, 8]]),
         ]),
         long: cases([manner(65_537, 1, Constant).both(1, 65_537, 65_537, &[same(2)])]),
-        cuttable: cases([manner(6, 2, Symmetric).both(2, 6, 6, &[same(67), [91, 4, 2, 5, 2]])]),
+        cuttable: cases([
+            manner(6, 2, Symmetric).both(2, 6, 6, &[same(67), [91, 4, 2, 5, 2]]),
+            manner(2, 1, Constant).both(1, 2, 2, &[same(70), same(256)]),
+        ]),
         cuts: &[Cut::Parallel, Cut::Halo],
         batches: cases([manner(8, 1, Constant).both(251, 8, 8, &[same(3), same(17)])]),
         ..Row::new("conv_depthwise", FLOATS, Data::Tame)
@@ -237,6 +252,10 @@ pub fn transposed() -> Row {
             manner(1, 1, 0).both(1, 40, 64, &[[9, 4, 2, 1, 1], [70, 4, 2, 1, 1]]),
             manner(5, 3, 1).both(2, 5, 5, &[[9, 3, 2, 4, 0], [30, 5, 6, 7, 3]]),
             manner(1, 1, 0).both(1, 17, 9, &[[100, 16, 8, 4, 4]]),
+        ]),
+        long: cases([
+            manner(1, 1, 1).both(1, 2, 3, &[[65_537, 3, 2, 1, 1]]),
+            manner(1, 1, 0).both(65_537, 1, 2, &[[2, 2, 2, 0, 0]]),
         ]),
         cuttable: cases([manner(1, 1, 1).both(2, 6, 10, &[same(37), [21, 4, 2, 1, 2]])]),
         cuts: &[Cut::Parallel, Cut::Halo],

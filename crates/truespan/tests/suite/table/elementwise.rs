@@ -75,6 +75,7 @@ impl Function {
             small: vec![self.on(&[&[2, 70]]), self.on(&[&[5, 6, 11], &[6, 1], &[11]])],
             degenerate: vec![self.on(&[&[]]), self.on(&[&[3, 0], &[1]]), with_scalar.on(&[&[9, 1]])],
             edges: vec![self.on(&[&[65, 131]]), with_scalar.on(&[&[20_011]])],
+            long: vec![self.on(&[&[65_537, 3], &[3]])],
             cuttable: vec![self.on(&[&[301, 307], &[307]])],
             batches: vec![
                 self.on(&[&[251, 509], &[509]]).items(0, if self.arity > 2 { &[0, 2] } else { &[0] }),

@@ -122,6 +122,7 @@ fn packed() -> Row {
             on(open, &[[64; 2], [64; 2], [64; 2], [48; 2], [64; 2], [16; 2]], [4, 4], 80),
             on(causal.windowed(70, 0), &[[131, 400], [257; 2], [1, 300]], [2, 1], 128),
         ],
+        long: vec![on(causal, &[[2, 65_537], [65_537, 2]], [1, 1], 8)],
         cuttable: vec![on(causal, &[[150, 600], [150, 600], [3, 40]], [2, 2], 72)],
         cuts: &[Cut::Parallel, Cut::Reduced],
         batches: vec![on(open, &[[140; 2], [9, 30]], [9, 9], 64).items(1, &[0, 1, 2])],
@@ -183,6 +184,7 @@ fn merging(name: &'static str, gives_lse: bool) -> Row {
         small: vec![on(2, false, [2, 2, 9, 16]), on(3, true, [1, 3, 5, 7])],
         degenerate: vec![on(1, false, [1, 2, 3, 4]), on(2, true, [1, 2, 0, 4])],
         edges: vec![on(4, false, [1, 3, 131, 72]), on(33, false, [1, 1, 9, 8])],
+        long: vec![on(2, false, [65_537, 2, 1, 2]), on(2, true, [1, 2, 65_537, 2])],
         cuttable: vec![on(3, true, [2, 3, 4001, 4])],
         batches: vec![on(2, false, [251, 2, 31, 16]).items(0, &[0, 1, 2, 3])],
         ..Row::new(name, FLOATS, Data::Tame)

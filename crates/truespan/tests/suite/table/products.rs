@@ -162,6 +162,7 @@ pub fn linear() -> Row {
             biased(&[131, 2100], 7),
             case(Linear, &[&[65, 200], &[129, 200]]),
         ],
+        long: vec![biased(&[65_537, 3], 2), biased(&[2, 3], 65_537)],
         large: vec![biased(&[2040, 200], 1528).items(0, &[0]), biased(&[6200, 72], 1272).items(0, &[0])],
         cuttable: vec![biased(&[7, 4500], 17), biased(&[2, 150, 24], 280), biased(&[40, 9000], 2)],
         cuts: CUTS,
