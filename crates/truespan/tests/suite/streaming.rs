@@ -208,9 +208,18 @@ fn an_interrupt_stops_between_pieces(target: &Target) -> Verdict {
     };
     let out = truespan::full(x.shape(), f64::NAN, DType::F32).run()?;
     // A wait for the device asks any number of times, so the stop comes later and later until a piece is out.
-    let (mut last, mut written) = (0, 0);
+    // If a busy device then falls idle, the call may end before it asks that often, and the search starts again.
+    let (mut last, mut written, mut searches) = (0, 0, 1);
     while written == 0 {
-        refusal(run_until(last, &out), ErrorKind::Interrupted)?;
+        let outcome = run_until(last, &out);
+        if asked.load(Ordering::Relaxed) <= last {
+            outcome?;
+            require!(searches < 5, "it was never stopped between two pieces");
+            truespan::full(x.shape(), f64::NAN, DType::F32).out(&out).run()?;
+            (last, searches) = (0, searches + 1);
+            continue;
+        }
+        refusal(outcome, ErrorKind::Interrupted)?;
         written = out.to_vec::<f32>()?.iter().filter(|value| !value.is_nan()).count();
         last += 1 + last / 16;
     }
