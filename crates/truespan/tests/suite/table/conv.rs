@@ -204,6 +204,7 @@ pub fn grouped() -> Row {
     }
 }
 
+/// CUDA has one kernel for small windows, and another for the rest, such as those with a stride of 3.
 pub fn depthwise() -> Row {
     Row {
         small: cases([
@@ -223,14 +224,20 @@ pub fn depthwise() -> Row {
             manner(2, 1, Constant).both(1, 2, 2, &[[4, 2, 1, 0, 0], [6, 5, 1, 0, 0], [24, 5, 1, 0, 0]]),
             manner(2, 3, Symmetric).both(1, 2, 2, &[[9, 3, 1, 2, 2], [16, 3, 1, 3, 3]]),
             manner(2, 1, Wrap).both(1, 2, 2, &[[3, 1, 1, 6, 1], [16, 2, 1, 9, 8]]),
+            // Its first plane lies so far out that CUDA counts in 64 bits.
+            manner(2, 1, Edge).both(1, 2, 2, &[[2, 1, 1 << 30, 1 << 30, 0], same(5), same(16)]),
         ]),
         long: cases([manner(65_537, 1, Constant).both(1, 65_537, 65_537, &[same(2)])]),
         cuttable: cases([
             manner(6, 2, Symmetric).both(2, 6, 6, &[same(67), [91, 4, 2, 5, 2]]),
             manner(2, 1, Constant).both(1, 2, 2, &[same(70), same(256)]),
+            manner(2, 1, Constant).both(1, 2, 2, &[same(67), [271, 4, 3, 5, 2]]),
         ]),
         cuts: &[Cut::Parallel, Cut::Halo],
-        batches: cases([manner(8, 1, Constant).both(251, 8, 8, &[same(3), same(17)])]),
+        batches: cases([
+            manner(8, 1, Constant).both(251, 8, 8, &[same(3), same(17)]),
+            manner(8, 1, Constant).both(61, 8, 8, &[[50, 3, 3, 1, 1]]),
+        ]),
         ..Row::new("conv_depthwise", FLOATS, Data::Tame)
     }
 }
