@@ -213,6 +213,20 @@ def test_patches_begin_and_end_under_busy_threads(python):
     assert python(program) == "{64.0}"
 
 
+def test_borrowed_memory_may_be_freed_under_a_hook(python):
+    # PyTorch frees a tensor without the GIL, and Python's debug allocator aborts if we then do not take it.
+    program = """
+        import numpy, torch, truespan as ts
+        held = [torch.from_dlpack(ts.asarray(numpy.ones(2**20, numpy.float32)))]
+        library, x = torch.library.Library("aten", "IMPL"), torch.ones(2, 2, requires_grad=True)
+        library.impl("mv", lambda a, v: held.clear() or v.clone(), "CPU")
+        with ts.patch(torch, always=True):
+            torch.mv(x, torch.ones(2))
+        print(held)
+    """
+    assert python(program, PYTHONMALLOC="debug") == "[]"
+
+
 def test_the_dispatcher_is_restored(python):
     program = """
         import torch, truespan as ts

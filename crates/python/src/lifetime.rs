@@ -5,10 +5,26 @@ use std::sync::OnceLock;
 use std::sync::mpsc::{Sender, channel};
 use std::thread;
 
+use pyo3::ffi;
 use pyo3::prelude::*;
 use truespan::Device;
 
 type Owner = Box<dyn Any + Send + Sync>;
+
+/// Runs `work` with the GIL, for code that a framework calls, unless the interpreter has gone.
+///
+/// pyo3 alone would take the GIL for held whenever one of our functions is further up the stack,
+/// though the framework may have released it since.
+pub fn attach_anew<T>(work: impl FnOnce(Python<'_>) -> T) -> Option<T> {
+    // SAFETY: any thread may ask this, and may take the GIL of a living interpreter, even if it has it.
+    let state = unsafe { (ffi::Py_IsInitialized() != 0).then(|| ffi::PyGILState_Ensure()) };
+    let result = Python::try_attach(work);
+    if let Some(state) = state {
+        // SAFETY: this thread took it above.
+        unsafe { ffi::PyGILState_Release(state) };
+    }
+    result
+}
 
 /// Something whose release runs Python code. It may be dropped on any thread.
 pub struct Attached<T>(Option<T>);
@@ -21,7 +37,7 @@ impl<T> Attached<T> {
 
 impl<T> Drop for Attached<T> {
     fn drop(&mut self) {
-        Python::try_attach(|_| drop(self.0.take()));
+        attach_anew(|_| drop(self.0.take()));
         // It is still here only if the interpreter has gone.
         std::mem::forget(self.0.take());
     }
