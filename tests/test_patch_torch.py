@@ -24,6 +24,11 @@ def unpatched():
     ts.unpatch(torch)
 
 
+@pytest.fixture(autouse=True, params=["c++", ""], ids=["shortcut", "no compiler"])
+def compiler(request, monkeypatch):
+    monkeypatch.setenv("TRUESPAN_CXX", request.param)
+
+
 def run(call, device="cpu", context=torch.no_grad):
     torch.manual_seed(0)
     with context(), torch.device(device):

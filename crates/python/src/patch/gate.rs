@@ -3,13 +3,16 @@
 use std::cell::Cell;
 
 use pyo3::exceptions::PyException;
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
+use pyo3::{ffi, intern};
 use smallvec::SmallVec;
 
+use super::arguments::Arguments;
 use super::aten::AtenBound;
+use super::stack::Stack;
 use crate::Object;
+use crate::lifetime::attach_anew;
 use crate::limits::window_limit;
 
 thread_local! {
@@ -22,9 +25,9 @@ thread_local! {
 pub struct Gates {
     /// A `threading.local` that says whether a rerouted call is being served.
     thread: Py<PyAny>,
-    /// The attributes of the patch in force, and its window, if it leaves small calls.
+    /// The attributes of the patch in force, and its window unless it wants small calls too.
     #[pyo3(set)]
-    open_for: Option<(Py<PyDict>, u64)>,
+    open_for: Option<(Py<PyDict>, Option<u64>)>,
 }
 
 #[pymethods]
@@ -62,6 +65,12 @@ impl Gate {
         Self { gates, name, bound, hook, exit }
     }
 
+    /// Where the function is that the shortcut asks.
+    #[staticmethod]
+    fn entry_address() -> usize {
+        (lets_stack_pass as *const ()).expose_provenance()
+    }
+
     #[pyo3(signature = (*args, **options))]
     fn __call__<'py>(
         &self,
@@ -69,7 +78,7 @@ impl Gate {
         options: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Object<'py>> {
         let (py, Exit(function, before, after)) = (args.py(), &self.exit);
-        if !self.lets_pass(args)? {
+        if !self.lets_pass(py, args)? {
             return self.hook.bind(py).call(args, options);
         }
         let [before, after] = [before, after].map(|each| each.iter().map(|one| one.bind_borrowed(py)));
@@ -78,21 +87,36 @@ impl Gate {
     }
 }
 
+/// # Safety
+///
+/// `gate` must be a Python object that outlives the call.
+unsafe extern "C" fn lets_stack_pass(gate: *mut ffi::PyObject, stack: &Stack) -> bool {
+    let verdict = attach_anew(|py| {
+        // SAFETY: the caller's promise.
+        let gate = unsafe { Borrowed::from_ptr(py, gate) };
+        let verdict = || gate.cast::<Gate>()?.get().lets_pass(py, stack);
+        verdict().map_err(|cause| cause.write_unraisable(py, None)).unwrap_or(false)
+    });
+    // No hook can run once the interpreter has gone.
+    verdict.unwrap_or(true)
+}
+
 impl Gate {
-    fn lets_pass(&self, args: &Bound<'_, PyTuple>) -> PyResult<bool> {
-        let py = args.py();
-        // No Python may run under a borrow, or another thread could not end the patch.
-        let (patch, window) = match &self.gates.try_borrow(py)?.open_for {
-            Some((patch, window)) => (patch.bind(py).clone(), *window),
-            None => return Ok(false),
-        };
+    fn lets_pass(&self, py: Python<'_>, args: &impl Arguments) -> PyResult<bool> {
+        // Asking also makes this thread known, so the hooks stay while it lives.
         if !IS_FREE.get() {
+            // No Python may run under a borrow, or another thread could not end the patch.
             let thread = self.gates.try_borrow(py)?.thread.bind(py).clone();
             if thread.getattr(intern!(py, "is_serving"))?.is_truthy()? {
-                return Ok(false);
+                return Ok(true);
             }
             IS_FREE.set(true);
         }
+        let (patch, window) = match &self.gates.try_borrow(py)?.open_for {
+            Some((patch, Some(window))) => (patch.bind(py).clone(), *window),
+            Some((_, None)) => return Ok(false),
+            None => return Ok(true),
+        };
         let window = Some(window_limit()).filter(|&own| own > 0).unwrap_or(window);
         match self.bound.of(args) {
             Ok(most) if most <= window as f64 => {}

@@ -17,7 +17,7 @@ from truespan._patch.call import Call
 from truespan._patch.framework import TRACED, Framework
 from truespan._patch.handle import Patch
 from truespan._patch.split import Ranges, slices
-from truespan._patch.torch import own, rules
+from truespan._patch.torch import own, rules, shortcut
 
 _NEEDS_GRADIENTS = "it needs gradients"
 _has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
@@ -57,8 +57,15 @@ def _convolve_on_cuda(original: Callable[..., Any], *args: Any) -> Any:
     )
 
 
+def _remove(library: Any, shortcuts: Sequence[shortcut.Shortcut]) -> None:
+    for each in shortcuts:
+        each.close()
+    library._destroy()
+
+
 class Torch(Framework):
     _library: Any = None
+    _shortcuts: Sequence[shortcut.Shortcut] = ()
     _kernels: Sequence[Any] = ()
 
     def __init__(self) -> None:
@@ -67,7 +74,7 @@ class Torch(Framework):
 
     def obey(self, handle: Patch | None) -> None:
         super().obey(handle)
-        self._gates.open_for = (vars(handle), handle._window) if handle and not handle._always else None
+        self._gates.open_for = (vars(handle), None if handle._always else handle._window) if handle else None
 
     def install(self) -> None:
         if self._library:
@@ -82,16 +89,19 @@ class Torch(Framework):
             for key in keys[_has_kernel(f"aten::{op}", "CompositeImplicitAutograd")]
         ]
         library = torch.library.Library("aten", "IMPL")
+        shortcuts = [each for op, key, hook, _ in hooks if (each := shortcut.prepare(op, key, hook))]
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
                 for op, key, hook, takes_keys in hooks:
                     library.impl(op, hook, key, with_keyset=takes_keys, allow_override=True)
+            for each in shortcuts:
+                each.open()
         except BaseException:
             # The next patch would take half of the hooks for all of them.
-            library._destroy()
+            _remove(library, shortcuts)
             raise
-        self._library = library
+        self._library, self._shortcuts = library, shortcuts
         # A thread whose first call is under way when the hooks go must not have them freed under it.
         self._kernels = [torch.library.get_kernel(f"aten::{op}", key) for op, key, *_ in hooks]
 
@@ -119,7 +129,7 @@ class Torch(Framework):
     def uninstall(self) -> None:
         # The dispatcher's table has no lock for readers. Hooks that stay pass every call on.
         if not self.has_other_callers():
-            self._library._destroy()
+            _remove(self._library, self._shortcuts)
             self._library = None
 
     def objection(self, arrays: Sequence[Any]) -> str | None:
