@@ -61,6 +61,13 @@ def test_a_compilers_failure_is_logged_and_remembered(python, compiler):
     assert runs() == 2
 
 
+def test_a_compiler_that_was_stopped_is_tried_again(python, compiler):
+    variables, runs = compiler("kill -TERM $$")
+    for count in (1, 2):
+        said = python(PATCHED, **variables)
+        assert ("by signal 15" in said, said.endswith("through Python"), runs()) == (True, True, count)
+
+
 @pytest.mark.parametrize(
     "script",
     ["true", 'printf "\\177ELF" > "$output"', 'cc -shared -x c /dev/null -o "$output"'],

@@ -25,6 +25,9 @@ _LIBRARY_MAGIC = b"\x7fELF"
 def _compile(command: list[str], file: Path) -> bytes:
     """The library, or else the compiler's complaint, which is as much worth keeping."""
     done = subprocess.run([*command, "-o", file], stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    if done.returncode < 0:
+        # That says nothing of the next try, so it is not kept.
+        raise OSError(f"{command[0]} was stopped by signal {-done.returncode}")
     return done.stderr[:4000] if done.returncode else file.read_bytes()
 
 
