@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import time
 
 import pytest
 
@@ -52,13 +53,27 @@ def test_it_needs_no_cache(python):
     assert python(PATCHED, TRUESPAN_CXX="c++", TRUESPAN_CACHE=f"{__file__}/under a file") == "by the shortcut"
 
 
-def test_a_compilers_failure_is_logged_and_remembered(python, compiler):
+def test_a_compilers_failure_is_logged_and_remembered_for_an_hour(python, compiler, tmp_path):
     variables, runs = compiler("echo out of luck >&2; exit 1")
     for _ in range(2):
         said = python(PATCHED, **variables)
         assert ("out of luck" in said, said.endswith("through Python"), runs()) == (True, True, 1)
     python(PATCHED, **variables | {"TRUESPAN_CACHE": ""})
     assert runs() == 2
+    (stored,) = (tmp_path / "cache" / "torch").iterdir()
+    os.utime(stored, (time.time() - 3601,) * 2)
+    python(PATCHED, **variables)
+    assert runs() == 3
+
+
+def test_a_file_that_others_could_have_written_is_not_loaded(python, compiler, tmp_path):
+    variables, runs = compiler('for output; do :; done; printf "\\177ELF" > "$output"')
+    python(PATCHED, **variables)
+    (stored,) = (tmp_path / "cache" / "torch").iterdir()
+    stored.chmod(0o664)
+    for _ in range(2):
+        python(PATCHED, **variables)
+        assert runs() == 2
 
 
 def test_a_compiler_that_was_stopped_is_tried_again(python, compiler):

@@ -2,10 +2,10 @@
 //!
 //! A file is named by the SHA-256 of everything that went into the compiler, and holds the SHA-256
 //! of the machine code and then that code. The cache only saves time: a file that is missing,
-//! damaged or cannot be written costs one compilation.
+//! damaged, open to other users or cannot be written costs one compilation.
 
-use std::io::Write;
-use std::path::PathBuf;
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 use sha2::{Digest, Sha256};
@@ -24,6 +24,7 @@ impl Cache {
         let set = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let own = || {
             set("XDG_CACHE_HOME")
+                .filter(|folder| folder.is_absolute())
                 .or(set("HOME").map(|home| home.join(".cache")))
                 .map(|all| all.join("truespan"))
         };
@@ -43,7 +44,7 @@ impl Cache {
             .fold(Sha256::new(), |key, input| key.chain_update(input).chain_update([0]))
             .finalize();
         let file = folder.join(key.iter().map(|byte| format!("{byte:02x}")).collect::<String>());
-        let stored = fs::read(&file).unwrap_or_default();
+        let stored = read_if_trusted(&file).unwrap_or_default();
         if let Some((digest, code)) = stored.split_at_checked(DIGEST_BYTES)
             && Sha256::digest(code)[..] == *digest
         {
@@ -61,6 +62,21 @@ impl Cache {
         store().ok();
         Ok(code)
     }
+}
+
+/// The digest shows damage alone, so only this user or root may have been able to write the file.
+fn read_if_trusted(path: &Path) -> io::Result<Vec<u8>> {
+    let (mut file, mut stored) = (fs::File::open(path)?, Vec::new());
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::MetadataExt;
+        const WRITABLE_BY_OTHERS: u32 = 0o022;
+        let (status, user) = (file.metadata()?, rustix::process::geteuid().as_raw());
+        if ![user, 0].contains(&status.uid()) || status.mode() & WRITABLE_BY_OTHERS != 0 {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
+    }
+    file.read_to_end(&mut stored).map(|_| stored)
 }
 
 #[cfg(test)]
@@ -83,6 +99,19 @@ mod tests {
         assert_eq!(fetch(&cache, "a", b"third"), b"third");
         assert_eq!(fetch(&cache, "a", b"fourth"), b"third");
         assert_eq!(fetch(&cache, "b", b"other"), b"other");
+    }
+
+    #[test]
+    #[cfg(unix)]
+    fn code_that_others_could_have_written_is_not_used() {
+        use std::os::unix::fs::PermissionsExt;
+        let folder = tempfile::tempdir().unwrap();
+        let cache = Cache { folder: Some(folder.path().into()) };
+        fetch(&cache, "a", b"first");
+        let file = folder.path().read_dir().unwrap().next().unwrap().unwrap().path();
+        fs::set_permissions(file, fs::Permissions::from_mode(0o664)).unwrap();
+        assert_eq!(fetch(&cache, "a", b"second"), b"second");
+        assert_eq!(fetch(&cache, "a", b"third"), b"second");
     }
 
     #[test]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import logging
+import math
 import os
 import shutil
 import subprocess
@@ -20,10 +21,16 @@ from truespan._cache import cached
 
 _SOURCE = Path(__file__).with_suffix(".cpp")
 _LIBRARY_MAGIC = b"\x7fELF"
+# A compiler also complains of what passes, such as a lack of memory or of disk.
+_SECONDS_OF_A_COMPLAINT = 3600
+
+
+def _lifetime(code: bytes) -> float:
+    return math.inf if code.startswith(_LIBRARY_MAGIC) else _SECONDS_OF_A_COMPLAINT
 
 
 def _compile(command: list[str], file: Path) -> bytes:
-    """The library, or else the compiler's complaint, which is as much worth keeping."""
+    """The library, or else the compiler's complaint."""
     done = subprocess.run([*command, "-o", file], stdin=subprocess.DEVNULL, capture_output=True, check=False)
     if done.returncode < 0:
         # That says nothing of the next try, so it is not kept.
@@ -47,7 +54,7 @@ def _build(compiler_name: str) -> ctypes.PyDLL:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "truespan-shortcut.so")
         inputs = (command, torch.__version__, builds, _SOURCE.read_bytes())
-        code = cached("torch", repr(inputs), lambda: _compile(command, file))
+        code = cached("torch", repr(inputs), lambda: _compile(command, file), _lifetime)
         if not code.startswith(_LIBRARY_MAGIC):
             raise OSError(f"{compiler} failed: {code.decode(errors='replace')}")
         file.write_bytes(code)
