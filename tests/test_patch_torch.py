@@ -2,6 +2,7 @@
 
 import threading
 import warnings
+from functools import partial
 
 import pytest
 import torch
@@ -63,7 +64,7 @@ def test_a_small_call_is_left_unless_all_are_wanted(form):
 @pytest.mark.parametrize("form", CALLS)
 def test_the_frameworks_own_results_pass(form, shared_device):
     name, call = CALLS[form]
-    if form in ("baddbmm", "addmm"):
+    if form in ("baddbmm", "addmm", "wide addend"):
         with (
             ts.patch(torch, verify=True, window=WINDOW),
             pytest.warns(UserWarning, match="cannot be verified"),
@@ -131,6 +132,70 @@ def test_hidden_arrays_count():
         r(200, 1) @ r(1, 200)
         r(9000, 30)[:2, :2] @ r(2, 2)
     assert (handle.rerouted, handle.left) == ({"conv": 1, "attention": 1, "matmul": 1}, {"matmul": 1})
+
+
+BUILT_INSIDE = {
+    "indices of peaks": lambda: partial(F.max_pool2d, r(1, 8, 30, 30).half(), 2, 1),
+    "squares in f32": lambda: partial(F.rms_norm, r(80, 100).half(), (100,)),
+    "keys in f32": lambda: partial(
+        F.scaled_dot_product_attention, *(r(4, n, 16).half() for n in (1, 120, 120))
+    ),
+    "repeated keys": lambda: partial(
+        F.scaled_dot_product_attention, r(4, 4, 1, 16), r(4, 1, 60, 16), r(4, 1, 60, 8), enable_gqa=True
+    ),
+}
+
+
+@pytest.mark.parametrize("built", BUILT_INSIDE)
+def test_a_split_call_allocates_nothing_past_the_window(built):
+    def most_allocated():
+        with torch.profiler.profile(
+            activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True
+        ) as seen:
+            call()
+        return max(
+            each.nbytes() for each in seen.profiler.kineto_results.events() if each.name() == "[memory]"
+        )
+
+    call = BUILT_INSIDE[built]()
+    assert max(x.nbytes for x in (*call.args, call()) if torch.is_tensor(x)) <= WINDOW < most_allocated()
+    with ts.patch(torch, mode="split", window=WINDOW) as handle:
+        assert most_allocated() <= WINDOW
+    assert handle.rerouted.total() == 1
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: torch.cat([torch.ones(9000, dtype=torch.int8), r(1)]),
+        lambda: torch.cat([r(3000).half(), r(3000).bfloat16()]),
+        attend((1, 1, 40, 2), (9, 1, 40, 2), (9, 1, 40, 2)),
+    ],
+    ids=["wider dtype", "dtypes of one size", "broadcast queries"],
+)
+def test_a_call_that_only_grows_large_is_not_left_in_silence(call):
+    with ts.patch(torch, window=WINDOW), pytest.warns(UserWarning, match="lacks this form"):
+        call()
+
+
+def test_a_stack_of_matrices_counts_once():
+    layer, x = nn.Linear(4, 5), r(3, 2000, 4)
+    with ts.patch(torch, window=WINDOW) as handle:
+        layer(x[:1, :2]), x[:1, :2] @ r(4, 5)
+        with pytest.warns(UserWarning, match="gradients"):
+            layer(x[:, :2].requires_grad_())
+    assert (handle.rerouted, handle.left.total()) == ({}, 3)
+
+
+def test_a_back_end_may_have_a_linear_of_its_own_as_mps_has(python):
+    program = """
+        import torch, truespan as ts
+        library, x = torch.library.Library("aten", "IMPL"), torch.ones(64, 2)
+        library.impl("linear", lambda x, w, bias=None: torch.full((len(x), len(w)), 7.0), "CPU")
+        with ts.patch(torch, window=4096) as handle:
+            print(*(torch.nn.functional.linear(each, x)[0, 0].item() for each in (x[:2], x)), handle)
+    """
+    assert python(program) == "7.0 2.0 Patch(rerouted={'linear': 1}, left={'linear': 1})"
 
 
 def test_an_empty_operand_may_have_a_large_result():

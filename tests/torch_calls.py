@@ -23,6 +23,11 @@ def attend(*shapes, **options):
     return lambda: F.scaled_dot_product_attention(*(r(*shape) for shape in shapes), **options)
 
 
+def wide(*shape):
+    """A few elements that lie far apart."""
+    return r(*shape, 9000)[..., 0]
+
+
 HEADS = (2, 4, 90, 16)
 IMAGE = (3, 8, 30, 34)
 
@@ -43,6 +48,16 @@ CALLS = {
         lambda: unbiased_layer()(r(3, 100, 70)),
     ),
     "name bound early": ("linear", lambda: linear_bound_early(r(300, 70), r(90, 70), r(90))),
+    "stack that cannot be flattened": ("matmul", lambda: r(3, 900, 2, 4)[:, :2] @ r(4, 5)),
+    "Linear of such a stack": ("linear", lambda: nn.Linear(4, 5)(r(3, 2000, 4)[:, :2])),
+    "wide out": ("matmul", lambda: torch.mm(r(3, 4), r(4, 2), out=wide(3, 2))),
+    "wide out of cat": ("concat", lambda: torch.cat([r(1, 2), r(2, 2)], out=wide(3, 2))),
+    "wide bias": ("linear", lambda: F.linear(r(3, 4), r(2, 4), wide(2))),
+    "wide bias of conv": ("conv", lambda: F.conv1d(r(1, 1, 4), r(2, 1, 1), wide(2))),
+    "wide bias of layer_norm": ("layer_norm", lambda: F.layer_norm(r(3, 4), (4,), r(4), wide(4))),
+    "wide weight of rms_norm": ("rms_norm", lambda: F.rms_norm(r(3, 4), (4,), wide(4))),
+    "wide weight of group_norm": ("group_norm", lambda: F.group_norm(r(3, 4, 5), 2, wide(4))),
+    "wide addend": ("matmul", lambda: torch.addmm(wide(3, 2), r(3, 4), r(4, 2))),
     "Conv1d": ("conv", lambda: nn.Conv1d(8, 6, 5, 2, 9, 2)(r(2, 8, 900))),
     "Conv2d": ("conv", lambda: nn.Conv2d(8, 6, 3, (1, 2), (1, 2))(r(*IMAGE))),
     "Conv2d last": ("conv", lambda: nn.Conv2d(8, 6, 3, groups=2, padding="same")(last(r(*IMAGE)))),

@@ -216,20 +216,24 @@ def conv_transpose_bound(x: Sequence[int], w: Sequence[int], stride: int, dilati
 @final
 class AtenBound:
     Norm: ClassVar[AtenBound]
+    RmsNorm: ClassVar[AtenBound]
     Product: ClassVar[AtenBound]
     AddedProduct: ClassVar[AtenBound]
+    Linear: ClassVar[AtenBound]
+    StackedFactors: ClassVar[AtenBound]
     Conv: ClassVar[AtenBound]
     Pad: ClassVar[AtenBound]
     Concat: ClassVar[AtenBound]
     Attention: ClassVar[AtenBound]
     Softmax: ClassVar[AtenBound]
     Upsample: ClassVar[AtenBound]
-    Pool: ClassVar[AtenBound]
-    def __call__(self, *args: Any, **_options: Any) -> float: ...
+    AvgPool: ClassVar[AtenBound]
+    MaxPool: ClassVar[AtenBound]
+    def __call__(self, *args: Any, **options: Any) -> float: ...
 
 @final
 class Gates:
-    open_for: tuple[dict[str, Any], int | None] | None
+    open_for: tuple[dict[str, Any], int, bool] | None
     def __new__(cls, thread: object) -> Gates: ...
     @staticmethod
     def close() -> None: ...
@@ -239,7 +243,7 @@ class Gate:
     def __new__(
         cls,
         gates: Gates,
-        name: str,
+        name: str | None,
         bound: object,
         hook: Callable[..., Any],
         exit: tuple[Callable[..., Any], Sequence[object], Sequence[object]],

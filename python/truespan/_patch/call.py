@@ -26,6 +26,8 @@ class Call:
     """What the framework still has to do to the result. Such a call needs `judged` to be verified."""
     judged: Callable[[Any], Any] | None = None
     """Makes the framework's own result into what the op should give."""
+    beside: int = 0
+    """The span in bytes of the widest array that only `finish` reads or writes."""
 
     @property
     def name(self) -> str:
@@ -52,3 +54,5 @@ class Rule(NamedTuple):
     """Bytes that no array of the call passes, hidden ones included. It runs on every call, so it is quick."""
     translate: Callable[..., Call | None]
     """Gives None for a form that truespan lacks."""
+    is_outer: bool = False
+    """Whether the framework makes the call into others that have rules. Those count it, if it is left."""

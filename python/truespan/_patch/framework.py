@@ -97,7 +97,7 @@ class Framework(split.Runner):
 
     def hooked(self, rule: Rule, original: Callable[..., Any]) -> Callable[..., Any]:
         """What stands in for `original`."""
-        name, bound, _ = rule
+        name, bound, _, is_outer = rule
         thread = self._thread
 
         def hook(*args: Any, **kwargs: Any) -> Any:
@@ -110,9 +110,10 @@ class Framework(split.Runner):
                 # Bad arguments and symbolic shapes are the framework's to deal with.
                 most = -1
             window = window_limit() or handle._window
-            if most > window or (handle._always and most >= 0):
+            if most > window or (handle._always and most >= 0 and not is_outer):
                 return self._route(handle, rule, partial(original, *args, **kwargs), window, most)
-            handle.left[name] += 1
+            if not is_outer:
+                handle.left[name] += 1
             return original(*args, **kwargs)
 
         return hook
@@ -129,15 +130,17 @@ class Framework(split.Runner):
                 return result
         finally:
             self._thread.is_serving = False
-        handle.left[name] += 1
         is_readable = (
             call and (call.judged or not call.finish) and (not objection or self.can_verify(objection))
         )
-        if call and is_wanted and is_readable and handle._verifies:
+        verifies = is_wanted and is_readable and handle._verifies
+        if verifies or not rule.is_outer:
+            handle.left[name] += 1
+        if call and verifies:
             return self._verified(call, shape, handle, own)
         # What the framework refuses needs no warning.
         result = own()
-        if widest > window:
+        if widest > window and (call or not rule.is_outer):
             handle._warn(name, objection or (_UNVERIFIABLE if call else _UNSERVED))
         return result
 
@@ -150,7 +153,8 @@ class Framework(split.Runner):
             if call := rule.translate(*own.args, **own.keywords):
                 objection = self.objection(call.arrays)
                 placeholders = [self.placeholder(x) for x in call.arrays]
-                return call, *_native.measure(call.op, (), call.arguments(placeholders)), objection
+                shape, widest = _native.measure(call.op, (), call.arguments(placeholders))
+                return call, shape, max(widest, call.beside), objection
         except (TypeError, ValueError, IndexError, RuntimeError):
             # truespan's refusals, or the framework's own while the arguments are reshaped.
             pass

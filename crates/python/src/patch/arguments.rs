@@ -13,8 +13,9 @@ pub trait Arguments {
     fn number(&self, at: usize) -> PyResult<f64>;
     fn numbers(&self, at: usize) -> PyResult<Numbers>;
     fn tensor(&self, at: usize) -> PyResult<Outline>;
-    /// The sum of [`Outline::bytes`] over a list.
-    fn bytes_of_all(&self, at: usize) -> PyResult<f64>;
+    fn for_each_tensor(&self, at: usize, visit: impl FnMut(Outline)) -> PyResult<()>;
+    /// Those of `out`, which has this position in the op's schema if the op takes one, and otherwise zero.
+    fn bytes_of_out(&self, at: usize) -> PyResult<f64>;
 
     fn bytes(&self, at: usize) -> PyResult<f64> {
         Ok(self.tensor(at)?.bytes)
@@ -40,6 +41,10 @@ impl Outline {
     /// The extent of an axis, counted from the last, or 1 if there is none.
     pub fn inner(&self, axis: usize) -> f64 {
         self.shape.iter().rev().nth(axis).copied().unwrap_or(1.0)
+    }
+
+    pub fn elements(&self) -> f64 {
+        self.shape.iter().product()
     }
 
     /// How many runs it has along its last axis.

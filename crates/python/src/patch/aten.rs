@@ -5,48 +5,65 @@ use pyo3::types::{PyDict, PyTuple};
 
 use super::arguments::Arguments;
 use super::conv::Shapes;
+use super::objects::Objects;
 
-/// The least bytes counted for a score.
-const SCORE_BYTES: f64 = 4.0;
+/// The least bytes counted for a score, and for an element of a copy that PyTorch computes in.
+const REAL_BYTES: f64 = 4.0;
+/// Max pooling keeps where each peak lay.
+const INDEX_BYTES: f64 = 8.0;
 
 /// It is called with the op's arguments, as the dispatcher gives them.
 #[pyclass(frozen, eq, from_py_object, module = "truespan._native")]
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum AtenBound {
     Norm,
+    RmsNorm,
     Product,
     AddedProduct,
+    Linear,
+    /// Only the operands, and only if PyTorch may copy them to make matrices of them.
+    StackedFactors,
     Conv,
     Pad,
     Concat,
     Attention,
     Softmax,
     Upsample,
-    Pool,
+    AvgPool,
+    MaxPool,
 }
 
 #[pymethods]
 impl AtenBound {
-    #[pyo3(signature = (*args, **_options))]
-    fn __call__(&self, args: &Bound<'_, PyTuple>, _options: Option<&Bound<'_, PyDict>>) -> PyResult<f64> {
-        self.of(args)
+    #[pyo3(signature = (*args, **options))]
+    fn __call__<'py>(
+        &self,
+        args: &Bound<'py, PyTuple>,
+        options: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<f64> {
+        self.of(&Objects { args, options })
     }
 }
 
 impl AtenBound {
     pub fn of(self, args: &impl Arguments) -> PyResult<f64> {
-        match self {
-            Self::Norm => args.bytes(0),
-            Self::Product => product(args, 0),
-            Self::AddedProduct => product(args, 1),
-            Self::Conv => conv(args),
-            Self::Pad => pad(args),
-            Self::Concat => args.bytes_of_all(0),
-            Self::Attention => attention(args),
-            Self::Softmax => Ok(args.bytes(0)? * if args.flag(2)? { 2.0 } else { 1.0 }),
-            Self::Upsample => upsample(args),
-            Self::Pool => pool(args),
-        }
+        let (most, others): (f64, &[usize]) = match self {
+            Self::Norm => (args.bytes(0)?, &[2, 3]),
+            Self::RmsNorm => (widened(args, REAL_BYTES)?, &[2]),
+            Self::Product => (product(args, 0, 0)?.max(args.bytes_of_out(2)?), &[]),
+            Self::AddedProduct => (product(args, 1, 0)?.max(args.bytes_of_out(5)?), &[0]),
+            Self::Linear => (product(args, 0, 1)?, &[2]),
+            Self::StackedFactors => (stacked_factors(args)?, &[]),
+            Self::Conv => (conv(args)?, &[2]),
+            Self::Pad => (pad(args)?, &[]),
+            Self::Concat => (concat(args)?.max(args.bytes_of_out(2)?), &[]),
+            Self::Attention => (attention(args)?, &[3]),
+            Self::Softmax => (args.bytes(0)? * if args.flag(2)? { 2.0 } else { 1.0 }, &[]),
+            Self::Upsample => (upsample(args)?, &[]),
+            Self::AvgPool => (args.bytes(0)? * pool_growth(args)?, &[]),
+            Self::MaxPool => (widened(args, INDEX_BYTES)? * pool_growth(args)?, &[]),
+        };
+        others.iter().filter(|&&at| args.has(at)).try_fold(most, |most, &at| Ok(most.max(args.bytes(at)?)))
     }
 }
 
@@ -54,10 +71,32 @@ fn most(args: &impl Arguments, at: usize) -> PyResult<f64> {
     Ok(args.numbers(at)?.into_iter().fold(0.0, f64::max))
 }
 
-fn product(args: &impl Arguments, first: usize) -> PyResult<f64> {
+/// The first operand, and an array of its shape with elements of this size.
+fn widened(args: &impl Arguments, element_bytes: f64) -> PyResult<f64> {
+    let x = args.tensor(0)?;
+    Ok((x.elements() * element_bytes).max(x.bytes))
+}
+
+/// The result's columns are the right factor's axis `column_axis`, counted from the last.
+fn product(args: &impl Arguments, first: usize, column_axis: usize) -> PyResult<f64> {
     let (a, b) = (args.tensor(first)?, args.tensor(first + 1)?);
-    let columns = if b.shape.len() > 1 { b.inner(0) } else { 1.0 };
+    let columns = if b.shape.len() > 1 { b.inner(column_axis) } else { 1.0 };
     Ok((a.rows() * columns * a.element_bytes).max(a.bytes).max(b.bytes))
+}
+
+fn stacked_factors(args: &impl Arguments) -> PyResult<f64> {
+    let (a, b) = (args.tensor(0)?, args.tensor(1)?);
+    Ok(if a.shape.len().max(b.shape.len()) > 2 { a.bytes.max(b.bytes) } else { 0.0 })
+}
+
+fn concat(args: &impl Arguments) -> PyResult<f64> {
+    let (mut elements, mut element_bytes, mut widest) = (0.0, 0f64, 0f64);
+    args.for_each_tensor(0, |x| {
+        elements += x.elements();
+        (element_bytes, widest) = (element_bytes.max(x.element_bytes), widest.max(x.bytes));
+    })?;
+    // Two dtypes of one size, such as f16 and bf16, promote to one of twice that.
+    Ok((2.0 * elements * element_bytes).max(widest))
 }
 
 fn conv(args: &impl Arguments) -> PyResult<f64> {
@@ -79,10 +118,12 @@ fn pad(args: &impl Arguments) -> PyResult<f64> {
 }
 
 fn attention(args: &impl Arguments) -> PyResult<f64> {
-    let (q, k, v) = (args.tensor(0)?, args.tensor(1)?, args.tensor(2)?);
-    let mask = if args.has(3) { args.bytes(3)? } else { 0.0 };
-    let hidden = q.rows() * k.inner(1).max(v.inner(0)) * q.element_bytes.max(SCORE_BYTES);
-    Ok([q.bytes, k.bytes, v.bytes, mask].into_iter().fold(hidden, f64::max))
+    let all @ [q, k, v] = &[args.tensor(0)?, args.tensor(1)?, args.tensor(2)?];
+    let rank = all.iter().map(|x| x.shape.len()).fold(0, usize::max);
+    let items: f64 = (2..rank).map(|axis| all.iter().map(|x| x.inner(axis)).fold(0.0, f64::max)).product();
+    let (queries, keys, depth) = (q.inner(1), k.inner(1), k.inner(0).max(v.inner(0)));
+    let hidden = items * (queries * keys).max(queries.max(keys) * depth) * q.element_bytes.max(REAL_BYTES);
+    Ok(all.iter().map(|x| x.bytes).fold(hidden, f64::max))
 }
 
 fn upsample(args: &impl Arguments) -> PyResult<f64> {
@@ -91,8 +132,7 @@ fn upsample(args: &impl Arguments) -> PyResult<f64> {
     Ok((result * x.element_bytes).max(x.bytes))
 }
 
-fn pool(args: &impl Arguments) -> PyResult<f64> {
-    // Padding lengthens each axis by at most one.
-    let is_padded = args.has(3) && most(args, 3)? > 0.0;
-    Ok(args.bytes(0)? * if is_padded { 8.0 } else { 1.0 })
+/// Padding lengthens each axis by at most one.
+fn pool_growth(args: &impl Arguments) -> PyResult<f64> {
+    Ok(if args.has(3) && most(args, 3)? > 0.0 { 8.0 } else { 1.0 })
 }

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 
 use super::arguments::Arguments;
 use super::aten::AtenBound;
+use super::objects::Objects;
 use super::stack::Stack;
 use crate::Object;
 use crate::lifetime::attach_anew;
@@ -25,9 +26,9 @@ thread_local! {
 pub struct Gates {
     /// A `threading.local` that says whether a rerouted call is being served.
     thread: Py<PyAny>,
-    /// The attributes of the patch in force, and its window unless it wants small calls too.
+    /// The attributes of the patch in force, its window, and whether it wants small calls too.
     #[pyo3(set)]
-    open_for: Option<(Py<PyDict>, Option<u64>)>,
+    open_for: Option<(Py<PyDict>, u64, bool)>,
 }
 
 #[pymethods]
@@ -48,7 +49,8 @@ impl Gates {
 #[pyclass(frozen, module = "truespan._native")]
 pub struct Gate {
     gates: Py<Gates>,
-    name: Py<PyString>,
+    /// None for an op that only passes small calls on to other gates.
+    name: Option<Py<PyString>>,
     bound: AtenBound,
     hook: Py<PyAny>,
     exit: Exit,
@@ -61,7 +63,13 @@ struct Exit(Py<PyAny>, Vec<Py<PyAny>>, Vec<Py<PyAny>>);
 #[pymethods]
 impl Gate {
     #[new]
-    fn new(gates: Py<Gates>, name: Py<PyString>, bound: AtenBound, hook: Py<PyAny>, exit: Exit) -> Self {
+    fn new(
+        gates: Py<Gates>,
+        name: Option<Py<PyString>>,
+        bound: AtenBound,
+        hook: Py<PyAny>,
+        exit: Exit,
+    ) -> Self {
         Self { gates, name, bound, hook, exit }
     }
 
@@ -78,7 +86,7 @@ impl Gate {
         options: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Object<'py>> {
         let (py, Exit(function, before, after)) = (args.py(), &self.exit);
-        if !self.lets_pass(py, args)? {
+        if !self.lets_pass(py, &Objects { args, options })? {
             return self.hook.bind(py).call(args, options);
         }
         let [before, after] = [before, after].map(|each| each.iter().map(|one| one.bind_borrowed(py)));
@@ -113,8 +121,8 @@ impl Gate {
             IS_FREE.set(true);
         }
         let (patch, window) = match &self.gates.try_borrow(py)?.open_for {
-            Some((patch, Some(window))) => (patch.bind(py).clone(), *window),
-            Some((_, None)) => return Ok(false),
+            Some((_, _, true)) if self.name.is_some() => return Ok(false),
+            Some((patch, window, _)) => (patch.bind(py).clone(), *window),
             None => return Ok(true),
         };
         let window = Some(window_limit()).filter(|&own| own > 0).unwrap_or(window);
@@ -123,11 +131,12 @@ impl Gate {
             Err(cause) if !cause.is_instance_of::<PyException>(py) => return Err(cause),
             _ => return Ok(false),
         }
+        let Some(name) = &self.name else { return Ok(true) };
         // A `Counter` is a dict, and quicker to change as one.
         let Some(Ok(left)) = patch.get_item(intern!(py, "left"))?.map(Bound::cast_into::<PyDict>) else {
             return Ok(false);
         };
-        let count: u64 = left.get_item(&self.name)?.map_or(Ok(0), |count| count.extract())?;
-        left.set_item(&self.name, count + 1).map(|()| true)
+        let count: u64 = left.get_item(name)?.map_or(Ok(0), |count| count.extract())?;
+        left.set_item(name, count + 1).map(|()| true)
     }
 }

@@ -5,39 +5,53 @@
 
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyInt, PyList, PyTuple};
+use pyo3::types::{PyDict, PyInt, PyList, PyTuple};
 
 use super::arguments::{Arguments, Numbers, Outline};
 use crate::Object;
 
-impl Arguments for Bound<'_, PyTuple> {
+pub struct Objects<'a, 'py> {
+    pub args: &'a Bound<'py, PyTuple>,
+    pub options: Option<&'a Bound<'py, PyDict>>,
+}
+
+impl Arguments for Objects<'_, '_> {
     /// The dispatcher leaves out the last arguments where they have their defaults.
     fn has(&self, at: usize) -> bool {
-        at < self.len() && self.get_borrowed_item(at).is_ok_and(|given| !given.is_none())
+        at < self.args.len() && self.args.get_borrowed_item(at).is_ok_and(|given| !given.is_none())
     }
 
     fn flag(&self, at: usize) -> PyResult<bool> {
-        self.get_borrowed_item(at)?.extract()
+        self.args.get_borrowed_item(at)?.extract()
     }
 
     fn number(&self, at: usize) -> PyResult<f64> {
-        number(&*self.get_borrowed_item(at)?)
+        number(&*self.args.get_borrowed_item(at)?)
     }
 
     fn numbers(&self, at: usize) -> PyResult<Numbers> {
-        numbers(&*self.get_borrowed_item(at)?)
+        numbers(&*self.args.get_borrowed_item(at)?)
     }
 
     fn tensor(&self, at: usize) -> PyResult<Outline> {
-        outline(&*self.get_borrowed_item(at)?)
+        outline(&*self.args.get_borrowed_item(at)?)
     }
 
-    fn bytes_of_all(&self, at: usize) -> PyResult<f64> {
-        self.get_borrowed_item(at)?.cast::<PyList>()?.iter().map(|x| bytes(&x)).sum()
+    fn for_each_tensor(&self, at: usize, mut visit: impl FnMut(Outline)) -> PyResult<()> {
+        self.args
+            .get_borrowed_item(at)?
+            .cast::<PyList>()?
+            .iter()
+            .try_for_each(|x| outline(&x).map(&mut visit))
+    }
+
+    fn bytes_of_out(&self, _: usize) -> PyResult<f64> {
+        let out = self.options.map(|options| options.get_item(intern!(options.py(), "out")));
+        out.transpose()?.flatten().map_or(Ok(0.0), |out| bytes(&out))
     }
 
     fn bytes(&self, at: usize) -> PyResult<f64> {
-        bytes(&*self.get_borrowed_item(at)?)
+        bytes(&*self.args.get_borrowed_item(at)?)
     }
 }
 

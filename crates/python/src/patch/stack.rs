@@ -78,8 +78,12 @@ impl Arguments for Stack {
         Ok(self.expect(TENSOR, at, WHOLE)?.outline())
     }
 
-    fn bytes_of_all(&self, at: usize) -> PyResult<f64> {
-        let items = (0..).take(self.expect(TENSORS, at, WHOLE)?.count);
-        items.map(|item| Ok(self.expect(TENSOR, at, item)?.outline().bytes)).sum()
+    fn for_each_tensor(&self, at: usize, mut visit: impl FnMut(Outline)) -> PyResult<()> {
+        let mut items = (0..).take(self.expect(TENSORS, at, WHOLE)?.count);
+        items.try_for_each(|item| self.expect(TENSOR, at, item).map(|x| visit(x.outline())))
+    }
+
+    fn bytes_of_out(&self, at: usize) -> PyResult<f64> {
+        if self.has(at) { self.bytes(at) } else { Ok(0.0) }
     }
 }

@@ -2,6 +2,9 @@
 
 use std::ops::Range;
 
+/// Frameworks often hold the hidden arrays of halves in f32.
+pub(crate) const F32_BYTES: u64 = 4;
+
 /// How a dim follows an axis of the result: position `p` reads `reach` elements from
 /// `p * step / divisor - before` on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +18,9 @@ pub struct Link {
 
 /// One for each dim; none where every element of the result may read all of it.
 pub type Links = Vec<Option<Link>>;
+
+/// Those of a dense array, each with its extent.
+pub type Dims = Vec<(u64, Option<Link>)>;
 
 impl Link {
     pub const fn to(axis: usize) -> Self {
@@ -51,7 +57,7 @@ impl Link {
 /// A dense array that a framework may build on its way to the result.
 pub struct Hidden {
     pub name: &'static str,
-    pub dims: Vec<(u64, Option<Link>)>,
+    pub dims: Dims,
 }
 
 #[derive(Default)]
@@ -59,6 +65,9 @@ pub struct Anatomy {
     /// Each input's name and links.
     pub(super) operands: Vec<(String, Links)>,
     pub(super) hidden: Vec<Hidden>,
+    /// Likewise arrays, as the least bytes in an element and the dims, that count only toward the call's size:
+    /// `verify` finds their boundaries through the operand or the result that each mirrors.
+    pub(super) mirrors: Vec<(u64, Dims)>,
     /// The axes along which the call falls into calls of the same op, best first, each with its granule.
     pub(super) cuts: Vec<(usize, u64)>,
     /// The axes of batch items and heads.
@@ -97,6 +106,19 @@ impl Anatomy {
     ) -> Self {
         self.hidden.push(Hidden { name, dims: dims.into_iter().collect() });
         self
+    }
+
+    pub(crate) fn mirror(
+        mut self,
+        least_size: u64,
+        dims: impl IntoIterator<Item = (u64, Option<Link>)>,
+    ) -> Self {
+        self.mirrors.push((least_size, dims.into_iter().collect()));
+        self
+    }
+
+    pub(crate) fn mirror_of_result(self, least_size: u64, out: &[u64]) -> Self {
+        self.mirror(least_size, out.iter().copied().zip(Link::alike(out.len())))
     }
 
     /// Adds axes that may be cut anywhere.

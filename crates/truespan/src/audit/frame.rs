@@ -38,13 +38,8 @@ pub(super) struct Boundary<'f> {
     unit: &'static str,
 }
 
-/// The result's frame comes first. `hidden_size` is the bytes in an element of a hidden array.
-pub(super) fn frames(
-    anatomy: &Anatomy,
-    inputs: &[View<'_>],
-    result: View<'_>,
-    hidden_size: u64,
-) -> Vec<Frame> {
+/// The result's frame comes first.
+pub(super) fn frames(anatomy: &Anatomy, inputs: &[View<'_>], result: View<'_>) -> Vec<Frame> {
     let alike = ("the result".to_owned(), Link::alike(result.layout.rank()));
     let mut frames = Vec::new();
     for ((name, links), view) in
@@ -61,9 +56,10 @@ pub(super) fn frames(
         }
     }
     let hidden = anatomy.hidden.iter().filter(|hidden| hidden.dims.iter().all(|dim| dim.0 > 0));
-    frames.extend(
-        hidden.map(|hidden| Frame::dense(hidden.name.into(), hidden_size, hidden.dims.iter().copied())),
-    );
+    frames
+        .extend(hidden.map(|hidden| {
+            Frame::dense(hidden.name.into(), result.dtype.size(), hidden.dims.iter().copied())
+        }));
     frames
 }
 

@@ -19,7 +19,7 @@ use truespan_core::problem::View;
 use truespan_oracle::Expected;
 
 pub use anatomy::Anatomy;
-pub(crate) use anatomy::{Link, Links};
+pub(crate) use anatomy::{F32_BYTES, Link, Links};
 pub use damage::Located;
 pub(crate) use given::held;
 pub use given::{Given, format_of};

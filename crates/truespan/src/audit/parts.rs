@@ -6,12 +6,10 @@ use truespan_core::plan::{Launch, Placement, Plan, Request};
 use truespan_core::problem::{Access, Axis, Dim, Family, Halo, Operand, PadMode, Problem, View};
 use truespan_core::{Bindings, Context, DType, Kernel, KernelSpec, Limits, Result, Tiling, error};
 
+use super::anatomy::{Dims, F32_BYTES};
 use super::frame::frames;
 use super::{Anatomy, Link};
 use crate::{Call, Op};
-
-/// Frameworks often hold the hidden arrays of halves in f32.
-const LEAST_HIDDEN_SIZE: u64 = 4;
 
 /// A smaller call of the same op.
 pub struct Part {
@@ -58,8 +56,11 @@ impl<O: Op> Call<'_, O> {
     #[doc(hidden)]
     pub fn widest_bytes(&self) -> Result<u64> {
         self.dissected(|anatomy, inputs, result| {
-            let frames = frames(anatomy, inputs, result, result.dtype.size().max(LEAST_HIDDEN_SIZE));
-            Ok(frames.iter().map(|frame| frame.span().saturating_mul(frame.size)).max().unwrap_or(0))
+            let frames = frames(anatomy, inputs, result);
+            let given = frames.iter().map(|frame| frame.span().saturating_mul(frame.size));
+            let built = built_inside(anatomy, result)
+                .map(|(size, dims)| dims.iter().fold(size, |bytes, dim| bytes.saturating_mul(dim.0)));
+            Ok(given.chain(built).max().unwrap_or(0))
         })
     }
 
@@ -93,6 +94,13 @@ impl<O: Op> Call<'_, O> {
     }
 }
 
+/// The bytes in an element, and the dims, of each array that a framework may build.
+fn built_inside(anatomy: &Anatomy, result: View<'_>) -> impl Iterator<Item = (u64, Dims)> {
+    let size = result.dtype.size();
+    let hidden = anatomy.hidden.iter().map(|hidden| (F32_BYTES, hidden.dims.clone()));
+    hidden.chain(anatomy.mirrors.iter().cloned()).map(move |(least, dims)| (size.max(least), dims))
+}
+
 fn granule(anatomy: &Anatomy, axis: usize) -> Option<u64> {
     anatomy.cuts.iter().find(|cut| cut.0 == axis).map(|cut| cut.1)
 }
@@ -114,8 +122,7 @@ fn compacted_problem(anatomy: &Anatomy, inputs: &[View<'_>], result: View<'_>) -
             view.layout.shape().iter().copied().zip(links.iter().copied()).collect::<Vec<_>>(),
         )
     });
-    let hidden =
-        anatomy.hidden.iter().map(|hidden| (result.dtype.size().max(LEAST_HIDDEN_SIZE), hidden.dims.clone()));
+    let hidden = built_inside(anatomy, result);
     for (size, mut dims) in arrays.chain(hidden).filter(|(_, dims)| dims.iter().all(|dim| dim.0 > 0)) {
         let place = |link: &Option<Link>| {
             anatomy.cuts.iter().position(|cut| link.is_some_and(|link| link.axis == cut.0))

@@ -141,7 +141,7 @@ impl<'a, O: Op> Verify<'a, O> {
         };
         let (context, stopped) = (&site.setting.context, &given.stopped);
         let judge = Judge { expect: &expect, seen, cost: anatomy.cost, context, stopped };
-        let frames = frames(&anatomy, &views, result, result.dtype.size());
+        let frames = frames(&anatomy, &views, result);
         let samples = judge.examine(points::choose(shape, &anatomy, &frames, &op.landmarks(&given)?))?;
         Ok(Report { damage: damage::locate(&judge, shape, &frames, &samples)?, samples })
     }

@@ -10,7 +10,7 @@ use truespan_oracle::{self as oracle, Expected};
 
 use super::definition::{axis_of, check_companion, common_dtype, restrided};
 use super::{Definition, Output, Work};
-use crate::audit::{Anatomy, Audited, Given, Link};
+use crate::audit::{Anatomy, Audited, F32_BYTES, Given, Link};
 use crate::{Call, ConvLayout, Tensor};
 
 /// The op of [`softmax`].
@@ -220,6 +220,8 @@ impl Audited for Norm {
                 .cuts_every(weighted.start, out[weighted.start] / groups),
             _ => Anatomy::new(out, out[weighted.clone()].iter().product()).cuts(0..weighted.start),
         };
+        // Where RMS norm has no kernel of its own, it is made of steps in f32.
+        let anatomy = if self.kind == Kind::Rms { anatomy.mirror_of_result(F32_BYTES, out) } else { anatomy };
         let links = Link::alike(out.len());
         let (first, affine) =
             (if self.has_weight { "the weight" } else { "the bias" }, links[weighted].to_vec());

@@ -123,6 +123,12 @@ impl Audited for Pool {
         let anatomy = Anatomy::new(out, axes.iter().map(|axis| axis.0).product())
             .items([0])
             .cuts([0, self.layout.channel_axis(rank)]);
+        // PyTorch finds where each peak lay, whether or not that is wanted.
+        let anatomy = if self.op == StencilOp::Max {
+            anatomy.mirror_of_result(DType::I64.size(), out)
+        } else {
+            anatomy
+        };
         Ok(anatomy.operand("x", self.layout.links(rank, axes.map(|axis| (axis.0, axis.1)))))
     }
 

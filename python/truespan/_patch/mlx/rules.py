@@ -41,6 +41,19 @@ def _first_bound(x: Any, *others: Any, **options: Any) -> int:
     return size(x)
 
 
+def _norm_bound(x: Any, weight: Any = None, bias: Any = None, *others: Any, **options: Any) -> int:
+    return _widest(x, weight, bias)
+
+
+def _widest(*given: Any) -> int:
+    """Over those that are arrays."""
+    return max([size(x) for x in given if isinstance(x, mx.array)])
+
+
+def _group_norm_bound(module: Any, x: Any) -> int:
+    return _widest(x, module.get("weight"), module.get("bias"))
+
+
 def _module_bound(module: Any, x: Any) -> int:
     return size(x)
 
@@ -69,7 +82,7 @@ def _product_in_place(a: Any, b: Any) -> Call:
 
 
 def _added_product_bound(added: Any, a: Any, b: Any, *others: Any, **options: Any) -> int:
-    return _product_bound(a, b)
+    return max(_product_bound(a, b), size(added))
 
 
 def _added_product(added: Any, a: Any, b: Any, alpha: float = 1, beta: float = 1, stream: Any = None) -> Call:
@@ -78,11 +91,12 @@ def _added_product(added: Any, a: Any, b: Any, alpha: float = 1, beta: float = 1
         return Call(ts.linear, {"x": a, "w": b.T, "bias": added})
     # A product that alpha brings back into f16's range must not overflow first.
     wide = mx.float32 if a.dtype == mx.float16 and abs(alpha) < 1 else a.dtype
-    return Call(
-        ts.matmul,
-        {"a": a.astype(wide), "b": b.astype(wide)},
-        finish=lambda product: (alpha * product + (beta * added if beta else 0)).astype(a.dtype),
-    )
+
+    def finish(product: Any) -> Any:
+        compact = ts.copy(added, device="cpu") if size(added) > added.nbytes else added
+        return (alpha * product + (beta * compact if beta else 0)).astype(a.dtype)
+
+    return Call(ts.matmul, {"a": a.astype(wide), "b": b.astype(wide)}, finish=finish, beside=size(added))
 
 
 def _conv_bound(
@@ -187,7 +201,9 @@ def _pad(
 
 
 def _concat_bound(arrays: Sequence[Any], *others: Any, **options: Any) -> int:
-    return sum(map(size, arrays))
+    # Two dtypes of one size, such as f16 and bf16, promote to one of twice that, and integers to f32.
+    promoted = max(2 * max([x.itemsize for x in arrays]), HIDDEN_SIZE)
+    return int(max(sum([x.size for x in arrays]) * promoted, *map(size, arrays)))
 
 
 def _concat(arrays: Sequence[Any], axis: int | None = 0, stream: Any = None) -> Call:
@@ -205,7 +221,8 @@ def _softmax(
 
 
 def _attention_bound(q: Any, k: Any, v: Any, mask: Any = None, **options: Any) -> int:
-    hidden = q.size // q.shape[-1] * max(k.shape[-2], v.shape[-1]) * HIDDEN_SIZE
+    (batch, heads, queries, depth), (*_, keys, value_depth) = q.shape, v.shape
+    hidden = batch * heads * max(queries * keys, max(queries, keys) * max(depth, value_depth)) * HIDDEN_SIZE
     return int(max(hidden, size(q), size(k), size(v), size(mask) if isinstance(mask, mx.array) else 0))
 
 
@@ -318,11 +335,11 @@ RULES: dict[tuple[Any, str], Rule] = {
     (mx, "concat"): _CONCAT,
     (mx, "softmax"): Rule("softmax", _first_bound, _softmax),
     (mx.fast, "scaled_dot_product_attention"): Rule("attention", _attention_bound, _attention),
-    (mx.fast, "layer_norm"): Rule("layer_norm", _first_bound, _layer_norm),
-    (mx.fast, "rms_norm"): Rule("rms_norm", _first_bound, _rms_norm),
+    (mx.fast, "layer_norm"): Rule("layer_norm", _norm_bound, _layer_norm),
+    (mx.fast, "rms_norm"): Rule("rms_norm", _norm_bound, _rms_norm),
     # These modules are compiled, or are made of ops that are not patched.
     (nn.Softmax, "__call__"): Rule("softmax", _module_bound, lambda module, x: _softmax(x, -1)),
-    (nn.GroupNorm, "__call__"): Rule("group_norm", _module_bound, _group_norm),
+    (nn.GroupNorm, "__call__"): Rule("group_norm", _group_norm_bound, _group_norm),
     (nn.Upsample, "__call__"): Rule("upsample", _upsample_bound, _upsample),
     **{
         (getattr(nn, f"MaxPool{rank}d"), "__call__"): Rule("max_pool", _pool_bound, _pool)

@@ -45,6 +45,13 @@ def _back_ends() -> list[str]:
     return [key for key, is_built in present.items() if is_built]
 
 
+def _keys_for(op: str) -> list[str]:
+    """Autograd would take a composite op apart before its back end saw it, unless that has a kernel."""
+    is_composite = _has_kernel(f"aten::{op}", "CompositeImplicitAutograd")
+    apart = [each for each in _back_ends() if is_composite and not _has_kernel(f"aten::{op}", each)]
+    return [*_back_ends(), *(f"Autograd{each}" for each in apart)]
+
+
 def _convolve_on_cuda(original: Callable[..., Any], *args: Any) -> Any:
     settings = torch._C
     try:
@@ -74,20 +81,14 @@ class Torch(Framework):
 
     def obey(self, handle: Patch | None) -> None:
         super().obey(handle)
-        self._gates.open_for = (vars(handle), None if handle._always else handle._window) if handle else None
+        self._gates.open_for = (vars(handle), handle._window, handle._always) if handle else None
 
     def install(self) -> None:
         if self._library:
             return
         if not hasattr(torch.library, "get_kernel"):
             raise DeviceError(f"patch: PyTorch {torch.__version__} cannot be patched; install 2.9 or later")
-        # Autograd would take a composite op apart before its back end saw it.
-        keys = {False: _back_ends(), True: [*_back_ends(), *(f"Autograd{key}" for key in _back_ends())]}
-        hooks = [
-            (op, key, *self._hook_for(op, key))
-            for op in rules.RULES
-            for key in keys[_has_kernel(f"aten::{op}", "CompositeImplicitAutograd")]
-        ]
+        hooks = [(op, key, *self._hook_for(op, key)) for op in rules.RULES for key in _keys_for(op)]
         library = torch.library.Library("aten", "IMPL")
         shortcuts = [each for op, key, hook, _ in hooks if (each := shortcut.prepare(op, key, hook))]
         try:
@@ -107,10 +108,10 @@ class Torch(Framework):
 
     def _hook_for(self, op: str, key: str) -> tuple[Callable[..., Any], bool]:
         """A kernel, and whether it takes the dispatcher's keys first, which costs it half a microsecond."""
-        rule, kernel = rules.RULES[op], torch.library.get_kernel(f"aten::{op}", key).call_boxed
-        back_end = key.removeprefix("Autograd")
-        has_own_kernel = any(_has_kernel(f"aten::{op}", each) for each in (key, back_end))
-        if has_own_kernel and key != back_end:
+        kernel = torch.library.get_kernel(f"aten::{op}", key).call_boxed
+        has_own_kernel = _has_kernel(f"aten::{op}", key)
+        rule = (rules.OF_OWN_KERNELS if has_own_kernel else rules.RULES)[op]
+        if has_own_kernel and key.startswith("Autograd"):
             # Autograd's kernel goes on by the keys. A back end's and a composite one end the dispatch.
             def keyed(keys: Any, *args: Any, **options: Any) -> Any:
                 return self.hooked(rule, MethodType(kernel, keys))(*args, **options)
@@ -118,7 +119,8 @@ class Torch(Framework):
             return keyed, True
         keys = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))
         original = MethodType(kernel, keys)
-        gate = partial(_native.Gate, self._gates, rule.name, rule.bound, self.hooked(rule, original))
+        name = None if rule.is_outer else rule.name
+        gate = partial(_native.Gate, self._gates, name, rule.bound, self.hooked(rule, original))
         if op != "convolution" or has_own_kernel:
             return gate((kernel, [keys], [])), False
         # `convolution` only adds cuDNN's settings, and boxing its lists for it would take microseconds.

@@ -54,11 +54,21 @@ def _added_product(added: Any, a: Any, b: Any, *, beta: float = 1, alpha: float 
         return Call(ts.linear, {"x": a, "w": b.t(), "bias": added})
     # A product that alpha brings back into f16's range must not overflow first.
     factors = [x.float() for x in (a, b)] if a.dtype == b.dtype == torch.half and abs(alpha) < 1 else [a, b]
-    return Call(
-        ts.matmul,
-        dict(zip("ab", factors, strict=True)),
-        finish=lambda product: product.mul_(alpha).add_(added if beta else 0, alpha=beta).to(a.dtype),
-    )
+
+    def finish(product: Any) -> Any:
+        return product.mul_(alpha).add_(_compact(added) if beta else 0, alpha=beta).to(a.dtype)
+
+    return Call(ts.matmul, dict(zip("ab", factors, strict=True)), finish=finish, beside=span(added))
+
+
+def _compact(x: Any) -> Any:
+    """`x` without its gaps, so that PyTorch need not step over them. Our copy would lose its gradient."""
+    is_kept = span(x) <= x.nbytes or (x.requires_grad and torch.is_grad_enabled())
+    return x if is_kept else ts.copy(x, device="cpu" if x.is_mps else None)
+
+
+def _linear_layer(x: Any, w: Any, bias: Any = None) -> Call:
+    return Call(ts.linear, {"x": x, "w": w, "bias": bias})
 
 
 def _ranked(translate: Callable[..., Call | None], *ranks: int) -> Callable[..., Call | None]:
@@ -86,7 +96,8 @@ def _into(rule: Rule) -> Rule:
             result = call.finish(result) if call.finish else result
             return target.copy_(result) if target.is_mps else ts.copy(result, out=target)
 
-        return replace(call, finish=finish, judged=None if call.finish else lambda result: result)
+        judged = None if call.finish else lambda result: result
+        return replace(call, finish=finish, judged=judged, beside=max(call.beside, span(out)))
 
     return rule._replace(translate=translate)
 
@@ -263,7 +274,6 @@ def _avg_pool(
     return _pool(ts.avg_pool, rank, x, kernel, stride, padding) if is_plain else None
 
 
-# Every matmul and linear layer comes down to one of these. Patching those too would cost two detours a call.
 _WITH_OUT = {
     "mm": Rule("matmul", AtenBound.Product, _ranked(_product, 2, 2)),
     "bmm": Rule("matmul", AtenBound.Product, _ranked(_product, 3, 3)),
@@ -277,18 +287,27 @@ _WITH_OUT = {
 RULES = {
     **_WITH_OUT,
     **{f"{op}.out": _into(rule) for op, rule in _WITH_OUT.items()},
+    # These come down to those above, but may first copy a view that has over two axes.
+    "matmul": Rule("matmul", AtenBound.StackedFactors, _product, is_outer=True),
+    "linear": Rule("linear", AtenBound.StackedFactors, _linear_layer, is_outer=True),
     "convolution": Rule("conv", AtenBound.Conv, _conv),
     "pad": Rule("pad", AtenBound.Pad, _pad),
     "scaled_dot_product_attention": Rule("attention", AtenBound.Attention, _attention),
     "_softmax": Rule("softmax", AtenBound.Softmax, _softmax),
     "layer_norm": Rule("layer_norm", AtenBound.Norm, _layer_norm),
-    "rms_norm": Rule("rms_norm", AtenBound.Norm, _rms_norm),
+    "rms_norm": Rule("rms_norm", AtenBound.RmsNorm, _rms_norm),
     "group_norm": Rule("group_norm", AtenBound.Norm, _group_norm),
     **{f"upsample_nearest{rank}d": Rule("upsample", AtenBound.Upsample, _nearest) for rank in (1, 2, 3)},
     **{
         f"upsample_{name}": Rule("upsample", AtenBound.Upsample, _linear)
         for name in ("linear1d", "bilinear2d", "trilinear3d")
     },
-    **{f"max_pool{rank}d": Rule("max_pool", AtenBound.Pool, partial(_max_pool, rank)) for rank in (1, 2, 3)},
-    **{f"avg_pool{rank}d": Rule("avg_pool", AtenBound.Pool, partial(_avg_pool, rank)) for rank in (2, 3)},
+    **{
+        f"max_pool{rank}d": Rule("max_pool", AtenBound.MaxPool, partial(_max_pool, rank))
+        for rank in (1, 2, 3)
+    },
+    **{f"avg_pool{rank}d": Rule("avg_pool", AtenBound.AvgPool, partial(_avg_pool, rank)) for rank in (2, 3)},
 }
+
+# For a back end whose own kernel calls none of the others, as that of MPS for `linear`.
+OF_OWN_KERNELS = RULES | {"linear": Rule("linear", AtenBound.Linear, _linear_layer)}

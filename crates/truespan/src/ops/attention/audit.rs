@@ -7,7 +7,7 @@ use truespan_core::problem::View;
 use truespan_oracle::{self as oracle, Expected, Source, Value};
 
 use super::{Attention, AttentionLayout};
-use crate::audit::{Anatomy, Audited, Given, Link, Point, spread};
+use crate::audit::{Anatomy, Audited, F32_BYTES, Given, Link, Point, spread};
 
 /// An input as batch, heads, sequence and one more axis.
 struct AsBhsd<'a> {
@@ -132,6 +132,13 @@ impl Audited for Attention {
         let anatomy =
             anatomy.operand("q", of_q).operand("k", of_k).operand("v", of_v).operand("the mask", of_mask);
         let anatomy = anatomy.hidden("the scores", scores.into_iter().zip(of_scores));
+        // An unfused attention converts q, k and v, and repeats the last two for each head of a group.
+        let depth = k[last].max(out[last]);
+        let of_queries = scores.into_iter().zip(of_scores).take(3);
+        let of_keys = of_queries.clone().take(2).chain([(k[sequence], None)]);
+        let anatomy = anatomy
+            .mirror(F32_BYTES, of_queries.chain([(depth, None)]))
+            .mirror(F32_BYTES, of_keys.chain([(depth, None)]));
         Ok(anatomy.cuts(batch).cuts_every(heads, group).cuts(batch.map(|_| sequence)))
     }
 
