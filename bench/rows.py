@@ -121,6 +121,7 @@ ROWS = [
     Row("attention", partial(attention, length=33654), Target(1.05), Target(1.15)),
     Row("attention-9122", partial(attention, length=9122), Target(1.05), Target(1.15)),
     Row("attention-causal", partial(attention, length=33654, causal=True), Target(1.0)),
+    Row("attention-causal-9122", partial(attention, length=9122, causal=True), Target(1.0)),
     Row("attention-bshd", partial(attention, length=33654, layout="bshd"), Target(1.05)),
     Row("attention-16x72", partial(attention, length=4096, heads=16, depth=72), Target(1.1)),
     Row("attention-bf16", partial(attention, length=6500, dtype=torch.bfloat16), None, Target(1.3)),

@@ -32,6 +32,11 @@ fn masking(name: &'static str, gives_lse: bool) -> Row {
             op(Bhsd, No).capped(0.7).masked(single, [1, 1], 1, [1, 1], [140, 263], [80; 2]),
             patched.masked(keeps, [1, 1], 1, [1, 1], [800, 1290], [16; 2]),
             patched.masked(own, [1, 1], 1, [2, 1], [700, 1301], [80; 2]),
+            // Masks in aligned rows, which are read in vectors, for each size of Hopper's blocks of keys.
+            patched.masked(own, [1, 1], 1, [1, 1], [700, 1304], [16; 2]),
+            op(Bhsd, No).masked(own, [1, 1], 1, [11, 11], [21, 232], [80; 2]),
+            op(Bhsd, BottomRight).scaled(0.3).masked(own, [1, 1], 1, [1, 1], [70, 136], [256; 2]),
+            op(Bhsd, No).scaled(0.2).masked(own, [1, 1], 1, [1, 1], [33, 72], [512; 2]),
             patched.scaled(3000.0).masked(single, [1, 1], 1, [1, 1], [40, 700], [16; 2]),
             patched.scaled(-0.6).masked(own, [1, 1], 1, [1, 1], [40, 700], [16; 2]),
             op(Bhsd, No).scaled(-3.0).capped(5.0).on(1, [2, 2], [70, 300], [128; 2]),
@@ -48,6 +53,7 @@ fn masking(name: &'static str, gives_lse: bool) -> Row {
         ],
         cuttable: vec![
             patched.masked(own, [1, 1], 1, [1, 1], [600, 830], [8; 2]),
+            op(Bhsd, No).masked(own, [1, 1], 1, [1, 1], [140, 600], [8; 2]),
             op(Bhsd, No).masked(keeps, [1, 1], 1, [2, 1], [150, 700], [64; 2]),
             op(Bshd, BottomRight).windowed(300, 0).capped(3.0).masked(
                 own,
@@ -67,6 +73,7 @@ fn masking(name: &'static str, gives_lse: bool) -> Row {
                 .items(1, everything),
             op(Bhsd, No).masked(single, [1, 1], 1, [1, 1], [270, 300], [128; 2]).items(2, &[0, 3]),
             patched.masked(own, [1, 1], 1, [1, 1], [700, 1100], [16; 2]).items(2, &[0, 3]),
+            op(Bhsd, No).masked(own, [1, 1], 1, [11, 11], [600, 136], [16; 2]).items(1, everything),
         ],
         ..Row::new(name, FLOATS, Data::Tame)
     }
