@@ -64,6 +64,7 @@ CALLS = {
     "pad": ("pad", lambda: mx.pad(r(*IMAGE), [(0, 0), (0, 0), (1, 2), (0, 8)], constant_values=2.5)),
     "edge": ("pad", lambda: mx.pad(r(90, 200), (3, 4), "edge")),
     "concatenate": ("concat", lambda: mx.concatenate([r(*IMAGE), r(8, 34, 2, 3).T.astype(mx.float16)], 1)),
+    "stack": ("concat", lambda: mx.stack([r(*IMAGE), r(*IMAGE)], axis=-2)),
     "attention": ("attention", lambda: attend(HEADS, HEADS)),
     "causal": ("attention", lambda: attend(HEADS, (2, 2, 120, 16), mask="causal")),
     "masked": ("attention", lambda: attend(HEADS, HEADS, mask=r(2, 1, 90, 90) > 0)),
@@ -108,6 +109,18 @@ def test_a_small_call_is_left(form):
         assert mx.array_equal(run(CALLS[form][1]), expected)
     assert handle.left
     assert not handle.rerouted
+
+
+@pytest.mark.parametrize(
+    "product",
+    [lambda x: mx.einsum("ik,jk->ij", x, x), lambda x: mx.tensordot(x, x), lambda x: mx.inner(x, x)],
+    ids=["einsum", "tensordot", "inner"],
+)
+def test_other_large_products_are_not_left_in_silence(product):
+    x = r(300, 70)
+    expected = product(x)
+    with ts.patch(mx, window=WINDOW), pytest.warns(UserWarning, match="lacks this form"):
+        assert mx.array_equal(product(x), expected)
 
 
 def hundreds(*shape):

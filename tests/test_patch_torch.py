@@ -64,7 +64,7 @@ def test_a_small_call_is_left_unless_all_are_wanted(form):
 @pytest.mark.parametrize("form", CALLS)
 def test_the_frameworks_own_results_pass(form, shared_device):
     name, call = CALLS[form]
-    if form in ("baddbmm", "addmm", "wide addend"):
+    if "add" in form:
         with (
             ts.patch(torch, verify=True, window=WINDOW),
             pytest.warns(UserWarning, match="cannot be verified"),
@@ -196,6 +196,17 @@ def test_a_back_end_may_have_a_linear_of_its_own_as_mps_has(python):
             print(*(torch.nn.functional.linear(each, x)[0, 0].item() for each in (x[:2], x)), handle)
     """
     assert python(program) == "7.0 2.0 Patch(rerouted={'linear': 1}, left={'linear': 1})"
+
+
+def test_a_back_end_may_lack_an_op(python):
+    program = """
+        import torch, truespan as ts
+        torch.backends.mps.is_built = lambda: True
+        with ts.patch(torch, always=True) as handle:
+            torch.ones(2, 2).softmax(0)
+        print(dict(handle.rerouted))
+    """
+    assert python(program) == "{'softmax': 1}"
 
 
 def test_an_empty_operand_may_have_a_large_result():
@@ -384,7 +395,12 @@ EDGES = {
     "alpha": lambda: torch.baddbmm(hundreds(1), hundreds(2, 3, 64), hundreds(2, 64, 3), alpha=1 / 64),
     "empty vector": lambda: torch.cat([hundreds(3, 2), torch.tensor([])]),
     "autocast": in_f32_under_autocast,
-    **{f"nearest {by}": lambda by=by: F.interpolate(r(1, 2, 9), scale_factor=by) for by in (3, 41, 47)},
+    **{
+        f"{mode} {by}": lambda by=by, mode=mode: F.interpolate(r(1, 2, 9), scale_factor=by, mode=mode)
+        for by in (1.5, 3, 41, 47)
+        for mode in ("nearest", "nearest-exact")
+    },
+    "uneven bins": lambda: F.adaptive_avg_pool2d(r(2, 3, 9, 8), 4),
 }
 
 
@@ -402,6 +418,9 @@ def test_edges_of_pytorchs_meaning_are_kept(edge, mode):
         lambda: r(300, 70) @ r(71, 90),
         lambda: torch.mm(r(3, 300, 70), r(70, 90)),
         lambda: r(300, 70) @ r(70, 90).double(),
+        lambda: r(1, 90).addmm_(r(300, 70), r(70, 90)),
+        lambda: torch.addmm(r(7, 90), r(300, 70), r(70, 90)),
+        lambda: torch.addmv(r(2, 300), r(300, 70), r(70)),
         lambda: F.pad(r(9, 900, 3), (3, 3), "reflect"),
         lambda: F.max_pool2d(r(9, 9, 30, 30), 3, padding=2),
         lambda: F.layer_norm(r(300, 90), (70,)),
@@ -417,12 +436,22 @@ def test_what_pytorch_refuses_it_still_refuses(call):
     assert str(seen.value) == str(expected.value)
 
 
-def test_a_form_that_truespan_lacks_is_left_with_a_warning():
-    x = r(9, 9, 31, 31)
-    expected = F.max_pool2d(x, 2, ceil_mode=True)
+LACKING = {
+    "ceil_mode": ("max_pool", lambda x: F.max_pool2d(x, 2, ceil_mode=True)),
+    "adaptive peaks": ("max_pool", lambda x: F.adaptive_max_pool2d(x, 4)),
+    "uneven bins": ("avg_pool", lambda x: F.adaptive_avg_pool2d(x, 4)),
+    "bicubic": ("upsample", lambda x: F.interpolate(x, 40, mode="bicubic")),
+    "antialias": ("upsample", lambda x: F.interpolate(x, 9, mode="bilinear", antialias=True)),
+}
+
+
+@pytest.mark.parametrize("form", LACKING)
+def test_a_form_that_truespan_lacks_is_left_with_a_warning(form):
+    (name, call), x = LACKING[form], r(9, 9, 31, 31)
+    expected = call(x)
     with ts.patch(torch, window=WINDOW) as handle, pytest.warns(UserWarning, match="lacks this form"):
-        assert torch.equal(F.max_pool2d(x, 2, ceil_mode=True), expected)
-    assert handle.left == {"max_pool": 1}
+        assert torch.equal(call(x), expected)
+    assert handle.left == {name: 1}
 
 
 def test_bad_arguments():

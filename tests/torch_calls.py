@@ -28,6 +28,11 @@ def wide(*shape):
     return r(*shape, 9000)[..., 0]
 
 
+def changed(method, target, *args):
+    assert method(target, *args) is target
+    return target
+
+
 HEADS = (2, 4, 90, 16)
 IMAGE = (3, 8, 30, 34)
 
@@ -42,6 +47,12 @@ CALLS = {
     "out": ("matmul", lambda: torch.mm(r(300, 70), r(70, 90), out=torch.empty(0))),
     "baddbmm": ("matmul", lambda: torch.baddbmm(r(40, 1), r(9, 40, 30), r(9, 30, 50), beta=2, alpha=0.5)),
     "addmm": ("matmul", lambda: torch.addmm(torch.full((1, 1), torch.nan), r(300, 70), r(70, 90), beta=0)),
+    "addmv": ("matmul", lambda: torch.addmv(r(300), r(300, 70), r(70), beta=2, alpha=3)),
+    "addmv of scalar": ("matmul", lambda: torch.addmv(r(1)[0], r(300, 70), r(70), out=torch.empty(0))),
+    "addmv_": ("matmul", lambda: changed(torch.Tensor.addmv_, r(300), r(300, 70), r(70))),
+    "addmm_": ("matmul", lambda: changed(torch.Tensor.addmm_, r(90, 300).t(), r(300, 70), r(70, 90))),
+    "baddbmm_": ("matmul", lambda: changed(torch.Tensor.baddbmm_, r(9, 40, 50), r(9, 40, 30), r(9, 30, 50))),
+    "addbmm": ("matmul", lambda: torch.addbmm(r(300, 1), r(1, 300, 70), r(1, 70, 90))),
     "Linear": ("linear", lambda: nn.Linear(70, 90)(r(3, 100, 70))),
     "Linear without bias": (
         "linear",
@@ -80,6 +91,7 @@ CALLS = {
     "biased": ("attention", lambda: attend(HEADS, HEADS, HEADS, attn_mask=r(90, 90))()),
     "Softmax": ("softmax", lambda: nn.Softmax(1)(r(*IMAGE))),
     "softmax method": ("softmax", lambda: r(300, 90).softmax(-1)),
+    "softmax into out": ("softmax", lambda: torch.softmax(r(300, 90), 1, out=torch.empty(0))),
     "LayerNorm": ("layer_norm", lambda: F.layer_norm(r(300, 90), (90,), r(90), r(90), 1e-3)),
     "LayerNorm of two axes": (
         "layer_norm",
@@ -88,10 +100,21 @@ CALLS = {
     "RMSNorm": ("rms_norm", lambda: nn.RMSNorm(90)(r(300, 90) * 1e-3)),
     "GroupNorm": ("group_norm", lambda: F.group_norm(r(*IMAGE), 4, r(8), r(8))),
     "nearest": ("upsample", lambda: nn.Upsample(scale_factor=(2, 1))(last(r(*IMAGE)))),
+    "nearest-exact": (
+        "upsample",
+        lambda: nn.Upsample(scale_factor=(2.0, 3.0), mode="nearest-exact")(r(*IMAGE)),
+    ),
+    "nearest-exact video": (
+        "upsample",
+        lambda: F.interpolate(last(r(2, 8, 3, 9, 9)), (6, 18, 9), mode="nearest-exact"),
+    ),
     "bilinear": ("upsample", lambda: F.interpolate(r(*IMAGE), (45, 34), mode="bilinear")),
     "trilinear": ("upsample", lambda: F.interpolate(r(9, 8, 3, 4, 5), scale_factor=1.5, mode="trilinear")),
     "MaxPool1d": ("max_pool", lambda: nn.MaxPool1d(3, 2, 1)(r(90, 200))),
     "MaxPool2d": ("max_pool", lambda: nn.MaxPool2d(2)(last(r(*IMAGE)))),
     "AvgPool1d": ("avg_pool", lambda: nn.AvgPool1d(3, 2, 1)(r(9, 9, 200))),
+    "AdaptiveAvgPool1d": ("avg_pool", lambda: nn.AdaptiveAvgPool1d(40)(r(90, 200))),
+    "AdaptiveAvgPool2d": ("avg_pool", lambda: nn.AdaptiveAvgPool2d((6, None))(last(r(*IMAGE)))),
+    "AdaptiveAvgPool3d": ("avg_pool", lambda: nn.AdaptiveAvgPool3d((2, 1, 4))(r(9, 8, 4, 6, 8))),
     "AvgPool3d": ("avg_pool", lambda: F.avg_pool3d(r(9, 8, 4, 6, 8), 2)),
 }

@@ -225,6 +225,7 @@ class AtenBound:
     Pad: ClassVar[AtenBound]
     Concat: ClassVar[AtenBound]
     Attention: ClassVar[AtenBound]
+    MultiHead: ClassVar[AtenBound]
     Softmax: ClassVar[AtenBound]
     Upsample: ClassVar[AtenBound]
     AvgPool: ClassVar[AtenBound]

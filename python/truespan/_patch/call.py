@@ -56,3 +56,9 @@ class Rule(NamedTuple):
     """Gives None for a form that truespan lacks."""
     is_outer: bool = False
     """Whether the framework makes the call into others that have rules. Those count it, if it is left."""
+    unfused: Callable[..., Any] | None = None
+    """The same call made of others that have rules. It takes the place of a large one."""
+
+
+def lacking(*args: Any, **options: Any) -> None:
+    """Translates an op of which truespan has no form, so that a large call is left with a warning."""

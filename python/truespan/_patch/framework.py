@@ -97,7 +97,7 @@ class Framework(split.Runner):
 
     def hooked(self, rule: Rule, original: Callable[..., Any]) -> Callable[..., Any]:
         """What stands in for `original`."""
-        name, bound, _, is_outer = rule
+        name, bound, _, is_outer, unfused = rule
         thread = self._thread
 
         def hook(*args: Any, **kwargs: Any) -> Any:
@@ -111,6 +111,8 @@ class Framework(split.Runner):
                 most = -1
             window = window_limit() or handle._window
             if most > window or (handle._always and most >= 0 and not is_outer):
+                if unfused:
+                    return unfused(*args, **kwargs)
                 return self._route(handle, rule, partial(original, *args, **kwargs), window, most)
             if not is_outer:
                 handle.left[name] += 1

@@ -27,7 +27,9 @@ pub enum AtenBound {
     Pad,
     Concat,
     Attention,
+    MultiHead,
     Softmax,
+    /// Any op whose second argument is the size of the result's last axes.
     Upsample,
     AvgPool,
     MaxPool,
@@ -58,7 +60,8 @@ impl AtenBound {
             Self::Pad => (pad(args)?, &[]),
             Self::Concat => (concat(args)?.max(args.bytes_of_out(2)?), &[]),
             Self::Attention => (attention(args)?, &[3]),
-            Self::Softmax => (args.bytes(0)? * if args.flag(2)? { 2.0 } else { 1.0 }, &[]),
+            Self::MultiHead => (multi_head(args)?, &[1, 2, 5, 9]),
+            Self::Softmax => (softmax(args)?.max(args.bytes_of_out(3)?), &[]),
             Self::Upsample => (upsample(args)?, &[]),
             Self::AvgPool => (args.bytes(0)? * pool_growth(args)?, &[]),
             Self::MaxPool => (widened(args, INDEX_BYTES)? * pool_growth(args)?, &[]),
@@ -126,9 +129,20 @@ fn attention(args: &impl Arguments) -> PyResult<f64> {
     Ok(all.iter().map(|x| x.bytes).fold(hidden, f64::max))
 }
 
+/// It stores the scores, and the queries, keys and values in one array.
+fn multi_head(args: &impl Arguments) -> PyResult<f64> {
+    let (x, heads) = (args.tensor(0)?, args.number(4)?);
+    let row = (heads * x.inner(1)).max(3.0 * x.inner(0));
+    Ok((x.rows() * row * x.element_bytes.max(REAL_BYTES)).max(x.bytes))
+}
+
+fn softmax(args: &impl Arguments) -> PyResult<f64> {
+    Ok(args.bytes(0)? * if args.flag(2)? { 2.0 } else { 1.0 })
+}
+
 fn upsample(args: &impl Arguments) -> PyResult<f64> {
-    let x = args.tensor(0)?;
-    let result: f64 = x.shape.iter().take(2).copied().chain(args.numbers(1)?).product();
+    let (x, size) = (args.tensor(0)?, args.numbers(1)?);
+    let result: f64 = x.shape.iter().rev().skip(size.len()).chain(&size).product();
     Ok((result * x.element_bytes).max(x.bytes))
 }
 

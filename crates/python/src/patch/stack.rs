@@ -84,6 +84,6 @@ impl Arguments for Stack {
     }
 
     fn bytes_of_out(&self, at: usize) -> PyResult<f64> {
-        if self.has(at) { self.bytes(at) } else { Ok(0.0) }
+        if matches!(self.describe(at, WHOLE).0, ABSENT | NUMBERS) { Ok(0.0) } else { self.bytes(at) }
     }
 }

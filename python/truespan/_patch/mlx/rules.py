@@ -12,7 +12,7 @@ import mlx.core as mx
 import mlx.nn as nn
 
 from truespan import _native as ts
-from truespan._patch.call import HIDDEN_SIZE, UNKNOWN, Call, Rule
+from truespan._patch.call import HIDDEN_SIZE, UNKNOWN, Call, Rule, lacking
 from truespan._patch.mlx.spans import on_host, size
 
 _LAST = {"layout": "channels_last"}
@@ -48,6 +48,10 @@ def _norm_bound(x: Any, weight: Any = None, bias: Any = None, *others: Any, **op
 def _widest(*given: Any) -> int:
     """Over those that are arrays."""
     return max([size(x) for x in given if isinstance(x, mx.array)])
+
+
+def _operands_bound(*given: Any, **options: Any) -> int:
+    return _widest(*given)
 
 
 def _group_norm_bound(module: Any, x: Any) -> int:
@@ -211,6 +215,10 @@ def _concat(arrays: Sequence[Any], axis: int | None = 0, stream: Any = None) -> 
     return Call(ts.concat, {str(number): x for number, x in enumerate(arrays)}, {"axis": axis or 0})
 
 
+def _stack(arrays: Sequence[Any], axis: int = 0, stream: Any = None) -> Call:
+    return _concat([mx.expand_dims(x, axis) for x in arrays], axis)
+
+
 def _softmax(
     a: Any, axis: int | Sequence[int] | None = None, precise: bool = False, stream: Any = None
 ) -> Call | None:
@@ -322,6 +330,7 @@ RULES: dict[tuple[Any, str], Rule] = {
     (mx.array, "__matmul__"): _PRODUCT,
     (mx.array, "__imatmul__"): _PRODUCT._replace(translate=_product_in_place),
     (mx, "addmm"): Rule("linear", _added_product_bound, _added_product),
+    **{(mx, name): Rule("matmul", _operands_bound, lacking) for name in ("einsum", "tensordot", "inner")},
     **{(mx, f"conv{rank}d"): Rule("conv", _conv_bound, partial(_conv, rank)) for rank in (1, 2, 3)},
     (mx, "conv_general"): Rule("conv", _conv_bound, _general_conv),
     **{
@@ -333,6 +342,7 @@ RULES: dict[tuple[Any, str], Rule] = {
     (mx, "pad"): Rule("pad", _pad_bound, _pad),
     (mx, "concatenate"): _CONCAT,
     (mx, "concat"): _CONCAT,
+    (mx, "stack"): _CONCAT._replace(translate=_stack),
     (mx, "softmax"): Rule("softmax", _first_bound, _softmax),
     (mx.fast, "scaled_dot_product_attention"): Rule("attention", _attention_bound, _attention),
     (mx.fast, "layer_norm"): Rule("layer_norm", _norm_bound, _layer_norm),

@@ -18,9 +18,11 @@ from truespan._patch.framework import TRACED, Framework
 from truespan._patch.handle import Patch
 from truespan._patch.split import Ranges, slices
 from truespan._patch.torch import own, rules, shortcut
+from truespan._patch.torch.layout import span
 
 _NEEDS_GRADIENTS = "it needs gradients"
 _has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+_has_any_kernel = torch._C._dispatch_has_computed_kernel_for_dispatch_key
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 # The dispatcher suspends these tracers before it reaches a kernel, so only the stack shows them.
 _TRACERS = (
@@ -49,7 +51,9 @@ def _keys_for(op: str) -> list[str]:
     """Autograd would take a composite op apart before its back end saw it, unless that has a kernel."""
     is_composite = _has_kernel(f"aten::{op}", "CompositeImplicitAutograd")
     apart = [each for each in _back_ends() if is_composite and not _has_kernel(f"aten::{op}", each)]
-    return [*_back_ends(), *(f"Autograd{each}" for each in apart)]
+    # A back end may lack an op.
+    served = [each for each in _back_ends() if _has_any_kernel(f"aten::{op}", each)]
+    return [*served, *(f"Autograd{each}" for each in apart)]
 
 
 def _convolve_on_cuda(original: Callable[..., Any], *args: Any) -> Any:
@@ -182,8 +186,8 @@ class Torch(Framework):
 
 def _copy(source: Any, target: Any, window: int) -> None:
     """Halves the axis that reaches furthest, until neither side spans more than the window."""
-    wide = max(source, target, key=rules.span)
-    if rules.span(wide) <= window or wide.numel() <= 1:
+    wide = max(source, target, key=span)
+    if span(wide) <= window or wide.numel() <= 1:
         target.copy_(source)
         return
     axis = max(range(wide.ndim), key=lambda axis: (wide.shape[axis] - 1) * wide.stride(axis))

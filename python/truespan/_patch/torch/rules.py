@@ -9,97 +9,16 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch._prims_common import suggest_memory_format
 
 from truespan import _native as ts
 from truespan._native import AtenBound
-from truespan._patch.call import Call, Rule
+from truespan._patch.call import Call, Rule, lacking
+from truespan._patch.torch import fused, resizing
+from truespan._patch.torch.layout import both_sides, memory_order, span
+from truespan._patch.torch.products import added_product, linear_layer, product, ranked, result_shape
 
 PAD_MODES = {"constant": "constant", "replicate": "edge", "reflect": "reflect", "circular": "wrap"}
-
-
-def span(x: Any) -> int:
-    """Bytes from the first element to the end of the last."""
-    steps = sum((extent - 1) * stride for extent, stride in zip(x.shape, x.stride(), strict=True))
-    return int((steps + 1) * x.element_size()) if x.numel() else 0
-
-
-def _order(*images: Any) -> tuple[int, ...] | None:
-    """That of channels-last, if PyTorch takes the strides of one of the tensors for it."""
-    is_last = any(suggest_memory_format(x) != torch.contiguous_format for x in images)
-    return (0, *range(2, images[0].ndim), 1) if is_last else None
-
-
-def _each(values: Sequence[int], count: int) -> list[int]:
-    return list(values) * (count if len(values) == 1 else 1)
-
-
-def _pairs(padding: Sequence[int], count: int) -> list[tuple[int, int]]:
-    return [(each, each) for each in _each(padding, count)]
-
-
-def _product(a: Any, b: Any) -> Call:
-    # The dispatcher gets a linear layer without a bias as a product with the weight's transpose.
-    if b.ndim == 2 and b.stride(0) == 1 and isinstance(b._base, torch.nn.Parameter):
-        return Call(ts.linear, {"x": a, "w": b.t()})
-    return Call(ts.matmul, {"a": a, "b": b})
-
-
-def _added_product(added: Any, a: Any, b: Any, *, beta: float = 1, alpha: float = 1) -> Call | None:
-    if added.dtype != a.dtype or (
-        torch.is_grad_enabled() and added.requires_grad and added.shape != b.shape[1:]
-    ):
-        return None
-    if b.ndim == 2 and added.shape == b.shape[1:] and beta == alpha == 1:
-        return Call(ts.linear, {"x": a, "w": b.t(), "bias": added})
-    # A product that alpha brings back into f16's range must not overflow first.
-    factors = [x.float() for x in (a, b)] if a.dtype == b.dtype == torch.half and abs(alpha) < 1 else [a, b]
-
-    def finish(product: Any) -> Any:
-        return product.mul_(alpha).add_(_compact(added) if beta else 0, alpha=beta).to(a.dtype)
-
-    return Call(ts.matmul, dict(zip("ab", factors, strict=True)), finish=finish, beside=span(added))
-
-
-def _compact(x: Any) -> Any:
-    """`x` without its gaps, so that PyTorch need not step over them. Our copy would lose its gradient."""
-    is_kept = span(x) <= x.nbytes or (x.requires_grad and torch.is_grad_enabled())
-    return x if is_kept else ts.copy(x, device="cpu" if x.is_mps else None)
-
-
-def _linear_layer(x: Any, w: Any, bias: Any = None) -> Call:
-    return Call(ts.linear, {"x": x, "w": w, "bias": bias})
-
-
-def _ranked(translate: Callable[..., Call | None], *ranks: int) -> Callable[..., Call | None]:
-    """truespan's matmul takes more forms than each of PyTorch's, which must refuse the others itself."""
-
-    def checked(*arrays: Any, **options: Any) -> Call | None:
-        a, b = arrays[-2:]
-        fits = (a.ndim, b.ndim) == ranks and a.shape[:-2] == b.shape[:-2]
-        return translate(*arrays, **options) if fits else None
-
-    return checked
-
-
-def _into(rule: Rule) -> Rule:
-    """The rule of the same op with `out=`."""
-
-    def translate(*args: Any, out: Any, **options: Any) -> Call | None:
-        call = rule.translate(*args, **options)
-        first = args[0] if isinstance(args[0], torch.Tensor) else args[0][0]
-        if not call or out.dtype != first.dtype or out.device != first.device:
-            return None
-
-        def finish(result: Any) -> Any:
-            target = out if out.shape == result.shape else out.resize_(result.shape)
-            result = call.finish(result) if call.finish else result
-            return target.copy_(result) if target.is_mps else ts.copy(result, out=target)
-
-        judged = None if call.finish else lambda result: result
-        return replace(call, finish=finish, judged=judged, beside=max(call.beside, span(out)))
-
-    return rule._replace(translate=translate)
+_OVERLAPS = 1
 
 
 def _conv(
@@ -115,14 +34,14 @@ def _conv(
 ) -> Call:
     options = {
         "stride": stride,
-        "padding": _pairs(padding, x.ndim - 2),
+        "padding": both_sides(padding, x.ndim - 2),
         "dilation": dilation,
         "groups": groups,
     }
     op, options = (
         (ts.conv_transpose, options | {"output_padding": added}) if transposed else (ts.conv, options)
     )
-    return Call(op, {"x": x, "w": w, "bias": bias}, options, order=_order(x, w))
+    return Call(op, {"x": x, "w": w, "bias": bias}, options, order=memory_order(x, w))
 
 
 def _pad(x: Any, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Call | None:
@@ -139,7 +58,7 @@ def _pad(x: Any, pad: Sequence[int], mode: str = "constant", value: float | None
         if value or not fits or len(pad) > 6 or x.ndim - len(pad) // 2 not in (1, 2):
             return None
     options = {"widths": widths, "mode": PAD_MODES[mode], "value": value or 0}
-    return Call(ts.pad, {"x": x}, options, order=None if mode == "circular" else _order(x))
+    return Call(ts.pad, {"x": x}, options, order=None if mode == "circular" else memory_order(x))
 
 
 def _concat(arrays: Sequence[Any], dim: int = 0) -> Call | None:
@@ -147,7 +66,7 @@ def _concat(arrays: Sequence[Any], dim: int = 0) -> Call | None:
         return None
     # PyTorch passes over empty vectors.
     arrays = [x for x in arrays if x.shape != (0,)] or arrays
-    order = _order(arrays[0]) if all(_order(x) for x in arrays) else None
+    order = memory_order(arrays[0]) if all(memory_order(x) for x in arrays) else None
     return Call(ts.concat, {str(number): x for number, x in enumerate(arrays)}, {"axis": dim}, order=order)
 
 
@@ -206,108 +125,100 @@ def _group_norm(
         ts.group_norm,
         {"x": x, "weight": weight, "bias": bias},
         options,
-        order=_order(x) if x.is_cpu else None,
+        order=memory_order(x) if x.is_cpu else None,
     )
 
 
-def _repeats_evenly(length: int, scale: float) -> bool:
-    """Whether PyTorch's f32 arithmetic takes each element `scale` times, before size comes into it."""
-    if scale != int(scale):
-        return False
-    taken = torch.arange(min(length, 256), dtype=torch.float32, device="cpu")
-    return all(torch.equal(((taken * scale + at) * (1 / scale)).floor(), taken) for at in (0, scale - 1))
+def _into(rule: Rule) -> Rule:
+    """The rule of the same op with `out=`."""
+
+    def translate(*args: Any, out: Any, **options: Any) -> Call | None:
+        call = rule.translate(*args, **options)
+        first = args[0] if isinstance(args[0], torch.Tensor) else args[0][0]
+        if not call or out.dtype != first.dtype or out.device != first.device:
+            return None
+
+        def finish(result: Any) -> Any:
+            target = out if out.shape == result.shape else out.resize_(result.shape)
+            result = call.finish(result) if call.finish else result
+            return target.copy_(result) if target.is_mps else ts.copy(result, out=target)
+
+        judged = None if call.finish else lambda result: result
+        return replace(call, finish=finish, judged=judged, beside=max(call.beside, span(out)))
+
+    return rule._replace(translate=translate)
 
 
-def _upsample(mode: str, x: Any, size: Sequence[int], scales: Sequence[float | None]) -> Call | None:
-    scale = []
-    for axis, (length, wanted) in enumerate(zip(x.shape[2:], size, strict=True)):
-        given = scales[axis] if axis < len(scales) and wanted != length else None
-        scale.append(given or (wanted / length if length else 1))
-    if mode == "nearest" and not all(map(_repeats_evenly, x.shape[2:], scale)):
-        return None
-    call = Call(ts.upsample, {"x": x}, {"scale": scale, "mode": mode}, order=_order(x))
-    ours = ts.measure(call.op, (), call.arguments([ts.placeholder(x.shape, x.stride(), x.dtype)]))[0]
-    return call if ours[2:] == tuple(size) else None
+def _in_place(rule: Rule) -> Rule:
+    """The rule of the same op's form that writes its first argument."""
+    into = _into(rule).translate
+
+    def translate(target: Any, a: Any, b: Any, **options: Any) -> Call | None:
+        # A target of another shape, or one that repeats an element, is PyTorch's to deal with.
+        fits = target.shape == result_shape(a, b)
+        is_writable = fits and torch._debug_has_internal_overlap(target) != _OVERLAPS
+        return into(target, a, b, out=target, **options) if is_writable else None
+
+    return rule._replace(translate=translate)
 
 
-def _nearest(x: Any, size: Sequence[int], *scales: float | None) -> Call | None:
-    return _upsample("nearest", x, size, scales)
-
-
-def _linear(x: Any, size: Sequence[int], aligns_corners: bool, *scales: float | None) -> Call | None:
-    return None if aligns_corners else _upsample("linear", x, size, scales)
-
-
-def _pool(op: Callable[..., Any], rank: int, x: Any, kernel: Any, stride: Any, padding: Any) -> Call | None:
-    kernel, pairs, batched = _each(kernel, rank), _pairs(padding, rank), x if x.ndim == rank + 2 else x[None]
-    if batched.ndim != rank + 2 or any(2 * pair[0] > taps for pair, taps in zip(pairs, kernel, strict=True)):
-        return None
-    options = {"kernel": kernel, "stride": _each(stride or kernel, rank), "padding": pairs}
-    axes = zip(x.shape[-rank:], kernel, options["stride"], pairs, strict=True)
-    space = [(length + sum(pair) - taps) // max(step, 1) + 1 for length, taps, step, pair in axes]
-    return Call(op, {"x": batched}, options, (*x.shape[:-rank], *space), _order(x) if batched is x else None)
-
-
-def _max_pool(
-    rank: int,
-    x: Any,
-    kernel: Any,
-    stride: Any = (),
-    padding: Any = (0,),
-    dilation: Any = (1,),
-    ceils: bool = False,
-) -> Call | None:
-    return None if ceils or set(dilation) != {1} else _pool(ts.max_pool, rank, x, kernel, stride, padding)
-
-
-def _avg_pool(
-    rank: int,
-    x: Any,
-    kernel: Any,
-    stride: Any = (),
-    padding: Any = (0,),
-    ceils: bool = False,
-    counts_padding: bool = True,
-    divisor: int | None = None,
-) -> Call | None:
-    is_plain = not ceils and divisor is None and (counts_padding or not any(padding))
-    return _pool(ts.avg_pool, rank, x, kernel, stride, padding) if is_plain else None
-
+_ADDING = {
+    "addmm": Rule("linear", AtenBound.AddedProduct, ranked(added_product, 2, 2)),
+    "addmv": Rule("matmul", AtenBound.AddedProduct, ranked(added_product, 2, 1)),
+    "baddbmm": Rule("matmul", AtenBound.AddedProduct, ranked(added_product, 3, 3)),
+}
 
 _WITH_OUT = {
-    "mm": Rule("matmul", AtenBound.Product, _ranked(_product, 2, 2)),
-    "bmm": Rule("matmul", AtenBound.Product, _ranked(_product, 3, 3)),
-    "mv": Rule("matmul", AtenBound.Product, _ranked(_product, 2, 1)),
-    "dot": Rule("matmul", AtenBound.Product, _ranked(_product, 1, 1)),
-    "addmm": Rule("linear", AtenBound.AddedProduct, _ranked(_added_product, 2, 2)),
-    "baddbmm": Rule("matmul", AtenBound.AddedProduct, _ranked(_added_product, 3, 3)),
+    **_ADDING,
+    "mm": Rule("matmul", AtenBound.Product, ranked(product, 2, 2)),
+    "bmm": Rule("matmul", AtenBound.Product, ranked(product, 3, 3)),
+    "mv": Rule("matmul", AtenBound.Product, ranked(product, 2, 1)),
+    "dot": Rule("matmul", AtenBound.Product, ranked(product, 1, 1)),
     "cat": Rule("concat", AtenBound.Concat, _concat),
+    "_softmax": Rule("softmax", AtenBound.Softmax, _softmax),
+}
+
+_UPSAMPLINGS: dict[str, Callable[..., Call | None]] = {
+    **{f"upsample_nearest{rank}d": resizing.nearest for rank in (1, 2, 3)},
+    **{f"_upsample_nearest_exact{rank}d": resizing.nearest_exact for rank in (1, 2, 3)},
+    **{f"upsample_{name}": resizing.linear for name in ("linear1d", "bilinear2d", "trilinear3d")},
+    **dict.fromkeys(["upsample_bicubic2d", "_upsample_bicubic2d_aa", "_upsample_bilinear2d_aa"], lacking),
 }
 
 RULES = {
     **_WITH_OUT,
     **{f"{op}.out": _into(rule) for op, rule in _WITH_OUT.items()},
+    **{f"{op}_": _in_place(rule) for op, rule in _ADDING.items()},
     # These come down to those above, but may first copy a view that has over two axes.
-    "matmul": Rule("matmul", AtenBound.StackedFactors, _product, is_outer=True),
-    "linear": Rule("linear", AtenBound.StackedFactors, _linear_layer, is_outer=True),
+    "matmul": Rule("matmul", AtenBound.StackedFactors, product, is_outer=True),
+    "linear": Rule("linear", AtenBound.StackedFactors, linear_layer, is_outer=True),
     "convolution": Rule("conv", AtenBound.Conv, _conv),
     "pad": Rule("pad", AtenBound.Pad, _pad),
     "scaled_dot_product_attention": Rule("attention", AtenBound.Attention, _attention),
-    "_softmax": Rule("softmax", AtenBound.Softmax, _softmax),
     "layer_norm": Rule("layer_norm", AtenBound.Norm, _layer_norm),
     "rms_norm": Rule("rms_norm", AtenBound.RmsNorm, _rms_norm),
     "group_norm": Rule("group_norm", AtenBound.Norm, _group_norm),
-    **{f"upsample_nearest{rank}d": Rule("upsample", AtenBound.Upsample, _nearest) for rank in (1, 2, 3)},
+    **{op: Rule("upsample", AtenBound.Upsample, translate) for op, translate in _UPSAMPLINGS.items()},
     **{
-        f"upsample_{name}": Rule("upsample", AtenBound.Upsample, _linear)
-        for name in ("linear1d", "bilinear2d", "trilinear3d")
-    },
-    **{
-        f"max_pool{rank}d": Rule("max_pool", AtenBound.MaxPool, partial(_max_pool, rank))
+        f"max_pool{rank}d": Rule("max_pool", AtenBound.MaxPool, partial(resizing.max_pool, rank))
         for rank in (1, 2, 3)
     },
-    **{f"avg_pool{rank}d": Rule("avg_pool", AtenBound.AvgPool, partial(_avg_pool, rank)) for rank in (2, 3)},
+    **{
+        f"avg_pool{rank}d": Rule("avg_pool", AtenBound.AvgPool, partial(resizing.avg_pool, rank))
+        for rank in (2, 3)
+    },
+    **{
+        f"_adaptive_avg_pool{rank}d": Rule(
+            "avg_pool", AtenBound.Upsample, partial(resizing.adaptive_avg_pool, rank)
+        )
+        for rank in (2, 3)
+    },
+    **{f"adaptive_max_pool{rank}d": Rule("max_pool", AtenBound.Upsample, lacking) for rank in (2, 3)},
+    "_addmm_activation": Rule("linear", AtenBound.AddedProduct, lacking, unfused=fused.activated_product),
+    "_native_multi_head_attention": Rule(
+        "attention", AtenBound.MultiHead, lacking, unfused=fused.multi_head_attention
+    ),
 }
 
 # For a back end whose own kernel calls none of the others, as that of MPS for `linear`.
-OF_OWN_KERNELS = RULES | {"linear": Rule("linear", AtenBound.Linear, _linear_layer)}
+OF_OWN_KERNELS = RULES | {"linear": Rule("linear", AtenBound.Linear, linear_layer)}
