@@ -93,3 +93,16 @@ def test_a_small_layer_keeps_its_bits(shared_device):
     with ts.patch(torch) as handle:
         assert torch.equal(layer(x), expected)
     assert not handle.rerouted
+
+
+def test_a_mask_of_another_shape_is_still_refused():
+    module, x, _ = made("cpu", nn.MultiheadAttention(FEATURES, HEADS, batch_first=True), "none")
+    with ts.patch(torch, window=WINDOW), pytest.raises(RuntimeError, match="mask shape"):
+        module(x, x, x, padding()[:1])
+
+
+def test_verifying_leaves_the_fused_op_in_place():
+    module, x, _ = made("cpu", nn.MultiheadAttention(FEATURES, HEADS, batch_first=True), "none")
+    expected = module(x, x, x, need_weights=False)[0]
+    with ts.patch(torch, window=WINDOW, verify=True), pytest.warns(UserWarning, match="cannot be verified"):
+        assert torch.equal(module(x, x, x, need_weights=False)[0], expected)

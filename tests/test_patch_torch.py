@@ -76,6 +76,12 @@ def test_the_frameworks_own_results_pass(form, shared_device):
     assert (handle.verified, handle.rerouted) == ({name: 1}, {})
 
 
+def test_a_call_that_overwrites_its_operand_raises_no_alarm():
+    x = r(300, 90)
+    with ts.patch(torch, verify=True, window=WINDOW), pytest.warns(UserWarning, match="cannot be verified"):
+        torch.softmax(x, 1, out=x)
+
+
 def test_a_split_call_gives_pytorch_nothing_past_the_window():
     def span(x):
         return x.element_size() * (1 + sum((n - 1) * s for n, s in zip(x.shape, x.stride(), strict=True)))
@@ -170,8 +176,9 @@ def test_a_split_call_allocates_nothing_past_the_window(built):
         lambda: torch.cat([torch.ones(9000, dtype=torch.int8), r(1)]),
         lambda: torch.cat([r(3000).half(), r(3000).bfloat16()]),
         attend((1, 1, 40, 2), (9, 1, 40, 2), (9, 1, 40, 2)),
+        lambda: F.adaptive_max_pool2d(r(1, 1, 20, 20), 50),
     ],
-    ids=["wider dtype", "dtypes of one size", "broadcast queries"],
+    ids=["wider dtype", "dtypes of one size", "broadcast queries", "indices of peaks"],
 )
 def test_a_call_that_only_grows_large_is_not_left_in_silence(call):
     with ts.patch(torch, window=WINDOW), pytest.warns(UserWarning, match="lacks this form"):
@@ -401,6 +408,11 @@ EDGES = {
         for mode in ("nearest", "nearest-exact")
     },
     "uneven bins": lambda: F.adaptive_avg_pool2d(r(2, 3, 9, 8), 4),
+    "bins of f16": lambda: F.adaptive_avg_pool3d(torch.arange(512).reshape(1, 1, 8, 8, 8).half() % 7, 2),
+    "no alpha": lambda: torch.addmv(r(9), torch.full((9, 9), torch.nan), r(9), alpha=0),
+    "integers with float factors": lambda: torch.addmm(*[torch.eye(3).long()] * 3, beta=2.0, alpha=3.0),
+    "true beta": lambda: torch.addmm(r(3, 3), r(3, 3), r(3, 3), beta=True),
+    "bias that undoes an overflow": lambda: torch.addmv(hundreds(3) * -600, hundreds(3, 8), hundreds(8)),
 }
 
 
@@ -420,6 +432,7 @@ def test_edges_of_pytorchs_meaning_are_kept(edge, mode):
         lambda: r(300, 70) @ r(70, 90).double(),
         lambda: r(1, 90).addmm_(r(300, 70), r(70, 90)),
         lambda: torch.addmm(r(7, 90), r(300, 70), r(70, 90)),
+        lambda: torch.mm(r(300, 70), r(70, 90), out=r(1, 90).expand(300, 90)),
         lambda: torch.addmv(r(2, 300), r(300, 70), r(70)),
         lambda: F.pad(r(9, 900, 3), (3, 3), "reflect"),
         lambda: F.max_pool2d(r(9, 9, 30, 30), 3, padding=2),

@@ -49,7 +49,7 @@ CALLS = {
     "addmm": ("matmul", lambda: torch.addmm(torch.full((1, 1), torch.nan), r(300, 70), r(70, 90), beta=0)),
     "addmv": ("matmul", lambda: torch.addmv(r(300), r(300, 70), r(70), beta=2, alpha=3)),
     "addmv of scalar": ("matmul", lambda: torch.addmv(r(1)[0], r(300, 70), r(70), out=torch.empty(0))),
-    "addmv_": ("matmul", lambda: changed(torch.Tensor.addmv_, r(300), r(300, 70), r(70))),
+    "addmv_": ("linear", lambda: changed(torch.Tensor.addmv_, r(300), r(300, 70), r(70))),
     "addmm_": ("matmul", lambda: changed(torch.Tensor.addmm_, r(90, 300).t(), r(300, 70), r(70, 90))),
     "baddbmm_": ("matmul", lambda: changed(torch.Tensor.baddbmm_, r(9, 40, 50), r(9, 40, 30), r(9, 30, 50))),
     "addbmm": ("matmul", lambda: torch.addbmm(r(300, 1), r(1, 300, 70), r(1, 70, 90))),
@@ -115,6 +115,8 @@ CALLS = {
     "AvgPool1d": ("avg_pool", lambda: nn.AvgPool1d(3, 2, 1)(r(9, 9, 200))),
     "AdaptiveAvgPool1d": ("avg_pool", lambda: nn.AdaptiveAvgPool1d(40)(r(90, 200))),
     "AdaptiveAvgPool2d": ("avg_pool", lambda: nn.AdaptiveAvgPool2d((6, None))(last(r(*IMAGE)))),
-    "AdaptiveAvgPool3d": ("avg_pool", lambda: nn.AdaptiveAvgPool3d((2, 1, 4))(r(9, 8, 4, 6, 8))),
+    "AdaptiveAvgPool3d": ("avg_pool", lambda: nn.AdaptiveAvgPool3d((2, 1, 4))(last(r(9, 8, 4, 6, 8)))),
+    "AvgPool3d last": ("avg_pool", lambda: F.avg_pool3d(last(r(9, 8, 4, 6, 8)), 2)),
+    "MaxPool3d last": ("max_pool", lambda: F.max_pool3d(last(r(9, 8, 4, 6, 8)), 2)),
     "AvgPool3d": ("avg_pool", lambda: F.avg_pool3d(r(9, 8, 4, 6, 8), 2)),
 }

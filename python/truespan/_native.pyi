@@ -230,6 +230,7 @@ class AtenBound:
     Upsample: ClassVar[AtenBound]
     AvgPool: ClassVar[AtenBound]
     MaxPool: ClassVar[AtenBound]
+    AdaptiveMaxPool: ClassVar[AtenBound]
     def __call__(self, *args: Any, **options: Any) -> float: ...
 
 @final

@@ -57,7 +57,7 @@ class Rule(NamedTuple):
     is_outer: bool = False
     """Whether the framework makes the call into others that have rules. Those count it, if it is left."""
     unfused: Callable[..., Any] | None = None
-    """The same call made of others that have rules. It takes the place of a large one."""
+    """The same call made of others that have rules. It takes the place of a large one, or gives None."""
 
 
 def lacking(*args: Any, **options: Any) -> None:

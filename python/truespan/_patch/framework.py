@@ -18,7 +18,7 @@ from truespan._verify import verify
 
 TRACED = "it is being traced"
 _UNSERVED = "truespan lacks this form of it"
-_UNVERIFIABLE = "it is more than one of truespan's ops, and so cannot be verified"
+_UNVERIFIABLE = "it is more than one of truespan's ops or overwrites an operand, and so cannot be verified"
 
 
 class _Caller:
@@ -111,8 +111,8 @@ class Framework(split.Runner):
                 most = -1
             window = window_limit() or handle._window
             if most > window or (handle._always and most >= 0 and not is_outer):
-                if unfused:
-                    return unfused(*args, **kwargs)
+                if unfused and not handle._verifies and (result := unfused(*args, **kwargs)) is not None:
+                    return result
                 return self._route(handle, rule, partial(original, *args, **kwargs), window, most)
             if not is_outer:
                 handle.left[name] += 1
@@ -143,7 +143,8 @@ class Framework(split.Runner):
         # What the framework refuses needs no warning.
         result = own()
         if widest > window and (call or not rule.is_outer):
-            handle._warn(name, objection or (_UNVERIFIABLE if call else _UNSERVED))
+            is_servable = call or (rule.unfused and handle._verifies)
+            handle._warn(name, objection or (_UNVERIFIABLE if is_servable else _UNSERVED))
         return result
 
     def _examine(

@@ -33,6 +33,7 @@ pub enum AtenBound {
     Upsample,
     AvgPool,
     MaxPool,
+    AdaptiveMaxPool,
 }
 
 #[pymethods]
@@ -62,7 +63,8 @@ impl AtenBound {
             Self::Attention => (attention(args)?, &[3]),
             Self::MultiHead => (multi_head(args)?, &[1, 2, 5, 9]),
             Self::Softmax => (softmax(args)?.max(args.bytes_of_out(3)?), &[]),
-            Self::Upsample => (upsample(args)?, &[]),
+            Self::Upsample => (resized(args, 1.0)?, &[]),
+            Self::AdaptiveMaxPool => (resized(args, INDEX_BYTES)?, &[]),
             Self::AvgPool => (args.bytes(0)? * pool_growth(args)?, &[]),
             Self::MaxPool => (widened(args, INDEX_BYTES)? * pool_growth(args)?, &[]),
         };
@@ -140,10 +142,11 @@ fn softmax(args: &impl Arguments) -> PyResult<f64> {
     Ok(args.bytes(0)? * if args.flag(2)? { 2.0 } else { 1.0 })
 }
 
-fn upsample(args: &impl Arguments) -> PyResult<f64> {
+/// The first operand, and its result with elements of at least this size.
+fn resized(args: &impl Arguments, element_bytes: f64) -> PyResult<f64> {
     let (x, size) = (args.tensor(0)?, args.numbers(1)?);
     let result: f64 = x.shape.iter().rev().skip(size.len()).chain(&size).product();
-    Ok((result * x.element_bytes).max(x.bytes))
+    Ok((result * x.element_bytes.max(element_bytes)).max(x.bytes))
 }
 
 /// Padding lengthens each axis by at most one.

@@ -30,7 +30,13 @@ def multi_head_attention(
     gives_weights: bool = True,
     averages_weights: bool = True,
     mask_type: int | None = None,
-) -> tuple[Any, Any]:
+) -> tuple[Any, Any] | None:
+    if not (query.ndim == 3 and query.numel() and query.shape == key.shape == value.shape):
+        return None
+    items, length = query.shape[:2]
+    mask_shapes = ((length, length), (items, length), (items, heads, length, length))
+    if closed is not None and (mask_type is None or closed.shape != mask_shapes[mask_type]):
+        return None
     q, k, v = (
         F.linear(x, weight, bias).unflatten(-1, (heads, -1)).transpose(1, 2)
         for x, weight, bias in zip(
@@ -38,7 +44,7 @@ def multi_head_attention(
         )
     )
     if closed is not None:
-        closed = closed[:, None, None] if mask_type == _KEY_PADDING and closed.ndim == 2 else closed
+        closed = closed[:, None, None] if mask_type == _KEY_PADDING else closed
         # Converting a broadcast mask would write all of it out.
         closed = closed[tuple(slice(None if stride else 1) for stride in closed.stride())].bool()
     shares = None

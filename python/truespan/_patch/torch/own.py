@@ -1,5 +1,6 @@
 """PyTorch's own functions, taking the arguments that the rules give to truespan's ops."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -57,6 +58,15 @@ def _pool(name: str) -> Callable[..., Any]:
     return pool
 
 
+def _avg_pool(x: Any, kernel: list[int], stride: list[int], padding: list[tuple[int, int]]) -> Any:
+    # On the CPU, only the adaptive op averages 16-bit floats over three axes.
+    lengths = x.shape[2:]
+    is_tiled = kernel == stride and not any(map(any, padding)) and not any(map(operator.mod, lengths, kernel))
+    if x.is_cpu and x.ndim == 5 and x.itemsize == 2 and is_tiled:
+        return F.adaptive_avg_pool3d(x, list(map(operator.floordiv, lengths, kernel)))
+    return _pool("avg_pool")(x, kernel, stride, padding)
+
+
 OPS: dict[str, Callable[..., Any]] = {
     "matmul": lambda a, b: torch.matmul(a, b),
     "linear": lambda x, w, bias=None: F.linear(x, w, bias),
@@ -70,5 +80,5 @@ OPS: dict[str, Callable[..., Any]] = {
     "group_norm": lambda x, groups, layout, **others: F.group_norm(x, groups, **others),
     "upsample": _upsample,
     "max_pool": _pool("max_pool"),
-    "avg_pool": _pool("avg_pool"),
+    "avg_pool": _avg_pool,
 }

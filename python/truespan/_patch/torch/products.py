@@ -24,27 +24,31 @@ def result_shape(a: Any, b: Any) -> tuple[int, ...]:
 
 
 def added_product(added: Any, a: Any, b: Any, *, beta: float = 1, alpha: float = 1) -> Call | None:
-    if added.dtype != a.dtype or (
-        torch.is_grad_enabled() and added.requires_grad and added.shape != b.shape[1:]
-    ):
+    if added.dtype != a.dtype or a.dtype == torch.bool:
         return None
     # This raises for an addend that does not broadcast, which PyTorch must then refuse itself.
     added.expand(result_shape(a, b))
-    if b.ndim == 2 and added.shape == b.shape[1:] and beta == alpha == 1:
+    beta, alpha = map(float if a.is_floating_point() else int, (beta, alpha))
+    if beta == alpha == 1 and b.ndim == 2 and added.shape == b.shape[1:]:
         return Call(ts.linear, {"x": a, "w": b.t(), "bias": added})
+    if beta == alpha == 1 and b.ndim == 1 and added.shape == a.shape[:1]:
+        return Call(ts.linear, {"x": b, "w": a, "bias": added})
+    if torch.is_grad_enabled() and added.requires_grad:
+        return None
     # A product that alpha brings back into f16's range must not overflow first.
     factors = [x.float() for x in (a, b)] if a.dtype == b.dtype == torch.half and abs(alpha) < 1 else [a, b]
 
     def finish(result: Any) -> Any:
-        return result.mul_(alpha).add_(_compact(added) if beta else 0, alpha=beta).to(a.dtype)
+        # A term whose factor is zero is left out, with any NaN in it.
+        scaled = result.mul_(alpha) if alpha else result.zero_()
+        return scaled.add_(_compact(added) if beta else 0, alpha=beta).to(a.dtype)
 
     return Call(ts.matmul, dict(zip("ab", factors, strict=True)), finish=finish, beside=span(added))
 
 
 def _compact(x: Any) -> Any:
-    """`x` without its gaps, so that PyTorch need not step over them. Our copy would lose its gradient."""
-    is_kept = span(x) <= x.nbytes or (x.requires_grad and torch.is_grad_enabled())
-    return x if is_kept else ts.copy(x, device="cpu" if x.is_mps else None)
+    """`x` without its gaps, so that PyTorch need not step over them."""
+    return x if span(x) <= x.nbytes else ts.copy(x, device="cpu" if x.is_mps else None)
 
 
 def linear_layer(x: Any, w: Any, bias: Any = None) -> Call:

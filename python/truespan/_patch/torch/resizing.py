@@ -61,8 +61,9 @@ def _pool(op: Callable[..., Any], rank: int, x: Any, kernel: Any, stride: Any, p
     options = {"kernel": kernel, "stride": per_axis(stride or kernel, rank), "padding": pairs}
     axes = zip(x.shape[-rank:], kernel, options["stride"], pairs, strict=True)
     space = [(length + sum(pair) - taps) // max(step, 1) + 1 for length, taps, step, pair in axes]
+    keeps_layout = batched is x and (op, rank) != (ts.avg_pool, 3)
     return Call(
-        op, {"x": batched}, options, (*x.shape[:-rank], *space), memory_order(x) if batched is x else None
+        op, {"x": batched}, options, (*x.shape[:-rank], *space), memory_order(x) if keeps_layout else None
     )
 
 

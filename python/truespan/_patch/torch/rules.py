@@ -137,13 +137,17 @@ def _into(rule: Rule) -> Rule:
         first = args[0] if isinstance(args[0], torch.Tensor) else args[0][0]
         if not call or out.dtype != first.dtype or out.device != first.device:
             return None
+        if torch._debug_has_internal_overlap(out) == _OVERLAPS:
+            return None
 
         def finish(result: Any) -> Any:
             target = out if out.shape == result.shape else out.resize_(result.shape)
             result = call.finish(result) if call.finish else result
             return target.copy_(result) if target.is_mps else ts.copy(result, out=target)
 
-        judged = None if call.finish else lambda result: result
+        # PyTorch's own call would overwrite what its result is judged by.
+        is_operand = any(torch._C._is_alias_of(out, x) for x in call.arrays)
+        judged = None if call.finish or is_operand else lambda result: result
         return replace(call, finish=finish, judged=judged, beside=max(call.beside, span(out)))
 
     return rule._replace(translate=translate)
@@ -154,10 +158,7 @@ def _in_place(rule: Rule) -> Rule:
     into = _into(rule).translate
 
     def translate(target: Any, a: Any, b: Any, **options: Any) -> Call | None:
-        # A target of another shape, or one that repeats an element, is PyTorch's to deal with.
-        fits = target.shape == result_shape(a, b)
-        is_writable = fits and torch._debug_has_internal_overlap(target) != _OVERLAPS
-        return into(target, a, b, out=target, **options) if is_writable else None
+        return into(target, a, b, out=target, **options) if target.shape == result_shape(a, b) else None
 
     return rule._replace(translate=translate)
 
@@ -213,7 +214,7 @@ RULES = {
         )
         for rank in (2, 3)
     },
-    **{f"adaptive_max_pool{rank}d": Rule("max_pool", AtenBound.Upsample, lacking) for rank in (2, 3)},
+    **{f"adaptive_max_pool{rank}d": Rule("max_pool", AtenBound.AdaptiveMaxPool, lacking) for rank in (2, 3)},
     "_addmm_activation": Rule("linear", AtenBound.AddedProduct, lacking, unfused=fused.activated_product),
     "_native_multi_head_attention": Rule(
         "attention", AtenBound.MultiHead, lacking, unfused=fused.multi_head_attention
