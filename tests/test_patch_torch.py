@@ -144,7 +144,7 @@ BUILT_INSIDE = {
     "indices of peaks": lambda: partial(F.max_pool2d, r(1, 8, 30, 30).half(), 2, 1),
     "squares in f32": lambda: partial(F.rms_norm, r(80, 100).half(), (100,)),
     "keys in f32": lambda: partial(
-        F.scaled_dot_product_attention, *(r(4, n, 16).half() for n in (1, 120, 120))
+        F.scaled_dot_product_attention, r(4, 1, 16).half(), r(4, 120, 16).half(), r(4, 120, 8).half()
     ),
     "repeated keys": lambda: partial(
         F.scaled_dot_product_attention, r(4, 4, 1, 16), r(4, 1, 60, 16), r(4, 1, 60, 8), enable_gqa=True
