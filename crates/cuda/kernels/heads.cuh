@@ -19,6 +19,8 @@ struct Heads {
     i64 trailing, diagonal;
     // A weight is 2^(rate * (score - peak)).
     double scale, softcap, rate;
+    // The compiler would otherwise convert it anew for every block of keys.
+    float single_scale;
     u64 resumes, finishes;
     // The keys in a segment, and those of the first segment that earlier launches took.
     i64 segment_keys, phase;

@@ -74,6 +74,7 @@ const HEADERS: &[(&str, &str)] = files![
     "tensor/attention_ends.cuh",
     "tensor/closing.cuh",
     "tensor/fragments.cuh",
+    "tensor/panel.cuh",
     "tensor/softmax.cuh",
     "tile_product.cuh",
     "totals.cuh",

@@ -9,7 +9,7 @@
 // their queries: each finds the scores for itself, and weighs one slice.
 //
 // Set by the host: what closing.cuh needs; DEPTH and a slice's VALUE_DEPTH (rounded up to 16 and 8), SLICES,
-// KEYS, CONSUMERS, STAGES, CLUSTER, CARRIES, THREADS, SHARED_BYTES.
+// KEYS, CONSUMERS, STAGES, CLUSTER, CARRIES, HEADS_ABREAST, THREADS, SHARED_BYTES.
 #include "attention_ends.cuh"
 #include "closing.cuh"
 #include "wgmma.cuh"
@@ -23,6 +23,8 @@ CHECK_PARAMS(Params);
 constexpr int QUERIES = CONSUMERS / SLICES * MMA_ROWS;
 constexpr int DEPTH_BOXES = (DEPTH + BOX_WIDTH - 1) / BOX_WIDTH, VALUE_BOXES = (SLICES * VALUE_DEPTH + BOX_WIDTH - 1) / BOX_WIDTH;
 constexpr u32 QUERY_BOX_BYTES = QUERIES * LINE_BYTES, KEY_BOX_BYTES = KEYS * LINE_BYTES;
+constexpr int CONSUMER_REGISTERS = CONSUMERS == 3 ? 160 : COPIES_MASK ? 240 : 232;
+constexpr int PRODUCER_REGISTERS = CONSUMERS == 3 ? 32 : COPIES_MASK ? 24 : 40;
 static_assert(SLICES == 1 || VALUE_DEPTH % BOX_WIDTH == 0);
 
 struct Rings {
@@ -39,18 +41,28 @@ struct Rings {
           k(q.stages + q.DATA_BYTES, q.barriers + q.BARRIER_BYTES),
           v(k.stages + k.DATA_BYTES, k.barriers + k.BARRIER_BYTES) {}
 };
-static_assert(SWIZZLE_ALIGNMENT + Rings::DATA_BYTES + 16 * (1 + 2 * STAGES) <= SHARED_BYTES);
+// The warps' panels of the mask follow the rings' barriers.
+constexpr u32 RINGS_BYTES = Rings::DATA_BYTES + 16 * (1 + 2 * STAGES);
+static_assert(SWIZZLE_ALIGNMENT + RINGS_BYTES + COPIES_MASK * CONSUMERS * 4 * MaskPanel::BYTES <= SHARED_BYTES);
 
 // Tiles go head by head, so that the blocks running at one time share their keys in L2. Within a head
 // they come from both ends in turn, so that under a causal mask any two neighbours take as long together.
+// Heads that share an additive mask go HEADS_ABREAST, two tiles of each, and so share its rows in L2 too.
 struct Tile {
     u32 item;
     int first_query, segment, first_block, end_block;
 
     DEVICE Tile(const Params& p, u32 index) {
-        const u32 query_tiles = p.query_tiles, turn = index % query_tiles;
-        const int first_of_cluster = (turn % 2 ? turn / 2 : query_tiles - 1 - turn / 2) * CLUSTER * QUERIES;
+        const u32 query_tiles = p.query_tiles;
+        u32 turn = index % query_tiles;
         item = index / query_tiles;
+        if (HEADS_ABREAST > 1) {
+            const u32 first = item / HEADS_ABREAST * HEADS_ABREAST, within = index - first * query_tiles;
+            const u32 heads = min(u32(p.tiles) / query_tiles - first, u32(HEADS_ABREAST));
+            const u32 pair = within / (2 * heads), place = within % (2 * heads), turns = min(query_tiles - 2 * pair, 2u);
+            item = first + place / turns, turn = 2 * pair + place % turns;
+        }
+        const int first_of_cluster = (turn % 2 ? turn / 2 : query_tiles - 1 - turn / 2) * CLUSTER * QUERIES;
         segment = SPLITS ? p.segments.split(item) : 0;
         first_query = first_of_cluster + rank_in_cluster() * QUERIES;
         const Keys open = open_keys(p, Coordinates<3>(item, p.batch), first_of_cluster, first_of_cluster + CLUSTER * QUERIES, segment);
@@ -149,7 +161,9 @@ DEVICE void attend(Rings& rings, Turns turns, const Tile& tile, Closing closing,
     const auto weigh = [&](int block) {
         pin(scores);
         finish_stage(rings.k);
-        softmax.weigh(scores, closing.apply(block, scores));
+        const Pending pending = closing.apply(block, scores);
+        closing.prepare(block + 1);
+        softmax.weigh(scores, pending);
     };
     const auto prepare_values = [&] {
         round_weights(scores, weights);
@@ -159,17 +173,19 @@ DEVICE void attend(Rings& rings, Turns turns, const Tile& tile, Closing closing,
     };
 
     closing.prepare(tile.first_block);
+    closing.copy_mask(tile.first_block, closing.adds);
     rings.q.wait_until_full();
     issue_scores(rings, turns, scores);
     turns.pass();
+    closing.take_mask(tile.first_block);
     wait_for_products<0>();
     weigh(tile.first_block);
     prepare_values();
     for (int block = tile.first_block + 1; block < tile.end_block; ++block) {
-        closing.prepare(block);
         issue_scores(rings, turns, scores);
         issue_values(rings, turns, weights, sums);
         turns.pass();
+        closing.take_mask(block);
         wait_for_products<1>();
         weigh(block);
         pin(scores);
@@ -187,6 +203,7 @@ DEVICE void attend(Rings& rings, Turns turns, const Tile& tile, Closing closing,
 
 DEVICE void consume(const Params& p, Rings rings, int consumer) {
     const Turns turns{consumer};
+    const MaskPanel panel{rings.q.stages + RINGS_BYTES + (threadIdx.x - WARPGROUP) / 32 * MaskPanel::BYTES};
     if (consumer == CONSUMERS - 1) turns.pass();
     for_each_tile(p, [&](Tile tile) {
         const int first_row = tile.first_query + turns.first_row(), slice = turns.slice();
@@ -194,7 +211,7 @@ DEVICE void consume(const Params& p, Rings rings, int consumer) {
         Softmax softmax{float(p.rate)};
         float sums[SUMS] = {};
         if (CARRIES && p.resumes_in(tile.segment)) resume_rows(p, item(), first_row, slice, softmax, sums);
-        if (tile.first_block < tile.end_block) attend(rings, turns, tile, Closing(p, item(), first_row), softmax, sums);
+        if (tile.first_block < tile.end_block) attend(rings, turns, tile, Closing(p, item(), first_row, tile.end_block, panel), softmax, sums);
         if (SPLITS || (CARRIES && !p.finishes)) suspend_rows(p, item(), first_row, slice, tile.segment, softmax, sums);
         else finish_rows(p, item(), first_row, slice, softmax, sums);
     });
@@ -215,10 +232,10 @@ hopper_attention(const __grid_constant__ TensorMap q, const __grid_constant__ Te
 
     const int warpgroup = warpgroup_index();
     if (warpgroup == 0) {
-        give_registers<CONSUMERS == 2 ? 40 : 32>();
+        give_registers<PRODUCER_REGISTERS>();
         if (threadIdx.x == 0) produce(p, q, k, v, rings);
     } else {
-        take_registers<CONSUMERS == 2 ? 232 : 160>();
+        take_registers<CONSUMER_REGISTERS>();
         consume(p, rings, warpgroup - 1);
     }
     // A block must outlive the arrivals that its neighbours send it.

@@ -31,7 +31,7 @@ pub(super) struct Heads {
     masses: u64,
     slice: u64,
     value_depth: u64,
-    is_split: bool,
+    pub is_split: bool,
     on_tensor_cores: bool,
     packed: Option<PackedMask>,
 }
@@ -40,6 +40,7 @@ pub(super) struct Heads {
 pub(super) struct Attending {
     /// Of `q`, `k` and `v`.
     pub matrices: [Matrices; 3],
+    pub mask: Matrices,
     /// The products of heads and segments.
     pub items: u64,
     /// The kernel's `Heads`, to which it adds its own fields.
@@ -156,6 +157,7 @@ impl Heads {
             .words(extents[QUERIES..].iter().copied())
             .signed(scores.band_in(&launch.piece));
         params.words([scores.scale, scores.softcap.unwrap_or(1.0), rate].map(f64::to_bits));
+        params.words([(scores.scale as f32).to_bits().into()]);
         params
             .words([launch.resumes.into(), launch.finishes.into(), self.segment_keys(), phase])
             .divisors([segments]);
@@ -164,7 +166,12 @@ impl Heads {
             params.matrices(&matrices);
         }
         let heads: u64 = q.batch().iter().product();
-        submit(attend(Attending { matrices: [q, k, v], items: heads * segments, params: params.clone() }))?;
+        submit(attend(Attending {
+            matrices: [q, k, v],
+            mask,
+            items: heads * segments,
+            params: params.clone(),
+        }))?;
         if !self.is_split {
             return Ok(());
         }

@@ -14,14 +14,17 @@ use super::hopper_gemm::{
 use super::{Card, Cores, Recipe, Submit};
 use crate::command::Command;
 use crate::program::Program;
-use crate::tensor_map::{BOX_WIDTH, LINE_BYTES, TensorMap};
+use crate::tensor_map::{ALIGNMENT, BOX_WIDTH, LINE_BYTES, TensorMap};
 
 const NARROW_HEAD: u64 = 80;
 /// The most values whose sums a warpgroup's registers hold.
 const WIDEST_SLICE: u64 = 256;
 /// Two stages of keys and values, and the queries, fill Hopper's shared memory at this depth.
 const DEEPEST_ON_HOPPER: u64 = 512;
+const LEAST_STAGES: u64 = 2;
 const MOST_STAGES: u64 = 4;
+/// More gain nothing, and crowd L2 with their keys and values.
+const HEADS_ABREAST: u64 = 4;
 
 pub(super) struct TensorAttention {
     heads: Heads,
@@ -98,7 +101,7 @@ impl TensorAttention {
     fn on_hopper(
         &self,
         launch: &Launch,
-        Attending { matrices: [q, k, v], items, mut params }: Attending,
+        Attending { matrices: [q, k, v], mask, items, mut params }: Attending,
     ) -> Command {
         let (queries, keys) = (self.consumers / self.slices * MMA_ROWS, self.heads.keys);
         let query_tiles = launch.piece.extents[QUERIES].div_ceil(queries);
@@ -108,13 +111,23 @@ impl TensorAttention {
 
         let line_bytes = |depth: u64| depth.div_ceil(BOX_WIDTH) * LINE_BYTES;
         let stage_bytes = keys * (line_bytes(self.depth) + line_bytes(self.slices * self.value_depth));
-        let stages = (SHARED_BYTES - SHARED_OVERHEAD - queries * line_bytes(self.depth)) / stage_bytes;
+        let room = SHARED_BYTES - SHARED_OVERHEAD - queries * line_bytes(self.depth);
+        let Heads { dtype, scores, is_split, .. } = self.heads;
+        let mask_bytes = panel_bytes(self.consumers * MMA_ROWS, keys);
+        let copies_mask = scores.mask == Some(dtype)
+            && mask.has_aligned_runs(Matrices::COLUMNS, dtype.size(), ALIGNMENT)
+            && mask_bytes + LEAST_STAGES * stage_bytes <= room;
+        let stages = (room - if copies_mask { mask_bytes } else { 0 }) / stage_bytes;
+        let [_, key_head, group, row, _] = mask.dims.map(|(_, stride)| stride);
+        let shares_mask = copies_mask && !is_split && key_head == 0 && group == 0 && row != 0;
         let program = self
             .program("hopper/attention.cu")
             .with("SLICES", self.slices)
             .with("CONSUMERS", self.consumers)
             .with("STAGES", stages.min(MOST_STAGES))
             .with("CLUSTER", cluster)
+            .with("COPIES_MASK", copies_mask)
+            .with("HEADS_ABREAST", if shares_mask { HEADS_ABREAST } else { 1 })
             .with("CARRIES", launch.carry.is_some());
         let boxed = [(q, queries), (k, keys / cluster), (v, keys / cluster)];
         let maps = boxed.map(|(matrices, lines)| TensorMap::new(&matrices, Matrices::COLUMNS, lines)).into();
@@ -128,7 +141,8 @@ impl TensorAttention {
         let query_tiles = launch.piece.extents[QUERIES].div_ceil(queries);
         params.divisors([query_tiles]).words([items * query_tiles]);
         let shared = panel_bytes(queries + keys, self.depth) + panel_bytes(keys, self.value_depth);
-        let program = self.program("ampere/attention.cu").with("BANDS", self.consumers);
+        let program =
+            self.program("ampere/attention.cu").with("BANDS", self.consumers).with("COPIES_MASK", false);
         Command::new(program, launch.groups, WARPGROUP, params).with_shared(shared)
     }
 }

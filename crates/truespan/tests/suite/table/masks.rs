@@ -32,7 +32,7 @@ fn masking(name: &'static str, gives_lse: bool) -> Row {
             op(Bhsd, No).capped(0.7).masked(single, [1, 1], 1, [1, 1], [140, 263], [80; 2]),
             patched.masked(keeps, [1, 1], 1, [1, 1], [800, 1290], [16; 2]),
             patched.masked(own, [1, 1], 1, [2, 1], [700, 1301], [80; 2]),
-            // Masks in aligned rows, which are read in vectors, for each size of Hopper's blocks of keys.
+            // Masks in aligned rows, which Hopper copies ahead, for each size of its blocks of keys.
             patched.masked(own, [1, 1], 1, [1, 1], [700, 1304], [16; 2]),
             op(Bhsd, No).masked(own, [1, 1], 1, [11, 11], [21, 232], [80; 2]),
             op(Bhsd, BottomRight).scaled(0.3).masked(own, [1, 1], 1, [1, 1], [70, 136], [256; 2]),
