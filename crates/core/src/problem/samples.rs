@@ -227,11 +227,14 @@ fn stencils() -> Result<Vec<Problem>> {
             ));
         }
     }
-    // Aligned lines, with a small window and with a large one.
-    let aligned = Layout::contiguous(&[2, 9, 9, 9, 16])?.transpose(&[0, 2, 3, 4, 1])?;
-    for (dtype, taps) in [(DType::F16, 3), (DType::F32, 5)] {
-        let weights = Layout::contiguous(&[9, taps, taps, taps])?;
-        let operands = [&aligned, &aligned, &weights].map(|layout| view(layout, dtype));
+    // Aligned lines, with a small window and with a large one, and channels in pairs.
+    let paired = Layout::contiguous(&[2, 16, 9, 9, 16])?;
+    let aligned = paired.transpose(&[0, 2, 3, 4, 1])?;
+    for (image, dtype, taps) in
+        [(&aligned, DType::F16, 3), (&aligned, DType::F32, 5), (&paired, DType::BF16, 3)]
+    {
+        let weights = Layout::contiguous(&[16, taps, taps, taps])?;
+        let operands = [image, image, &weights].map(|layout| view(layout, dtype));
         let sampling = Sampling { before: taps / 2, ..Sampling::PLAIN };
         problems.push(stencil::problem(Weighted, &operands, [taps; 3], [sampling; 3]));
     }
@@ -248,6 +251,8 @@ fn masked_heads() -> Result<Vec<Problem>> {
         (DType::BF16, 2048, window, DType::Bool),
         (DType::F16, 1 << 18, cap, DType::F16),
         (DType::F16, 2048, window, DType::Bool),
+        (DType::BF16, 2048, Scores::plain(0.125), DType::BF16),
+        (DType::BF16, 2047, Scores::plain(0.125), DType::BF16),
         (DType::F32, 2048, cap, DType::F32),
     ] {
         let shapes: [&[u64]; 4] =

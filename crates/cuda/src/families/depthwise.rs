@@ -2,7 +2,7 @@
 
 use truespan_core::plan::Launch;
 use truespan_core::problem::Problem;
-use truespan_core::problem::conv::{self, X};
+use truespan_core::problem::conv::{self, OUT, X};
 use truespan_core::problem::stencil::{self, CHANNELS, HEIGHT, StencilOp, TAPS, WIDTH};
 use truespan_core::{Bindings, DType, KernelSpec, Result};
 
@@ -15,6 +15,7 @@ use crate::program::Program;
 const THREADS: u64 = 128;
 const MOST_LINES: u64 = 4;
 const MOST_COLUMNS: u64 = 8;
+const PAIR_BYTES: u64 = 4;
 /// A thread's loops over its lines and columns are unrolled, and each line is held in registers.
 const MOST_STEP: u64 = 2;
 const MOST_REACH: u64 = 32;
@@ -65,7 +66,11 @@ impl<'a> Depthwise<'a> {
             return None;
         }
         let along_channels = stencil::inner_axis(problem) == CHANNELS;
-        let most_columns = if along_channels { MOST_COLUMNS } else { VECTOR_BYTES / dtype.size() };
+        let most_columns = match (along_channels, Self::may_pair(problem)) {
+            (true, true) => MOST_COLUMNS / 2,
+            (true, false) => MOST_COLUMNS,
+            (false, _) => VECTOR_BYTES / dtype.size(),
+        };
         let (lines, columns) =
             (Side::new(problem, HEIGHT, MOST_LINES)?, Side::new(problem, WIDTH, most_columns)?);
         let tilings = stencil::tilings_of(problem, [1, 1, lines.tile, columns.tile, 1]);
@@ -89,6 +94,24 @@ impl<'a> Depthwise<'a> {
             && (x + first * size).is_multiple_of(VECTOR_BYTES)
             && steps.all(|elements| elements.is_multiple_of(VECTOR_BYTES / size)))
     }
+
+    fn may_pair(problem: &Problem) -> bool {
+        stencil::inner_axis(problem) == CHANNELS
+            && problem.dtype().size() * 2 == PAIR_BYTES
+            && problem.axes[CHANNELS].extent.is_multiple_of(2)
+    }
+
+    /// Whether the kernel's `CHANNELS` may be 2, for an output and an input at these addresses.
+    fn lies_in_pairs(&self, launch: &Launch, addresses: [u64; 2]) -> bool {
+        let tracks = stencil::tracks(self.problem, launch);
+        let ([out @ .., out_step], [x @ .., x_step]) = (tracks[OUT], tracks[X]);
+        let mut strides = out.into_iter().chain(x).chain(stencil::spatial_strides(launch, X));
+        Self::may_pair(self.problem)
+            && launch.piece.extents[CHANNELS].is_multiple_of(2)
+            && [out_step, x_step] == [1; 2]
+            && addresses.iter().all(|address| address.is_multiple_of(PAIR_BYTES))
+            && strides.all(|stride| stride % 2 == 0)
+    }
 }
 
 impl Recipe for Depthwise<'_> {
@@ -98,12 +121,16 @@ impl Recipe for Depthwise<'_> {
 
     fn commands(&self, launch: &Launch, bindings: &Bindings<'_>, submit: &mut Submit<'_>) -> Result<()> {
         let Self { problem, lines, columns, .. } = self;
-        let is_packed = self.is_packed(launch, address(launch.windows.get(X), bindings)?)?;
+        let (out, x) =
+            (address(launch.windows.get(OUT), bindings)?, address(launch.windows.get(X), bindings)?);
+        let is_packed = self.is_packed(launch, x)?;
+        let channels = if self.lies_in_pairs(launch, [out, x]) { 2 } else { 1 };
         let program = Program::new("depthwise.cu")
             .with("T", problem.dtype())
             .with("Number", DType::F32)
             .with("LINES", lines.tile)
             .with("COLUMNS", columns.tile)
+            .with("CHANNELS", channels)
             .with("TAPS_H", lines.taps)
             .with("TAPS_W", columns.taps)
             .with("STEP_H", lines.step)
@@ -113,7 +140,7 @@ impl Recipe for Depthwise<'_> {
             .with("BEFORE", if is_packed { columns.before } else { 0 })
             .with("PACKED", is_packed);
         let (program, params) =
-            walking(program, problem, launch, bindings, [1, 1, lines.tile, columns.tile, 1], 1)?;
-        submit(Command::new(program, launch.groups, THREADS, params))
+            walking(program, problem, launch, bindings, [1, 1, lines.tile, columns.tile, 1], channels)?;
+        submit(Command::new(program, launch.groups.div_ceil(channels), THREADS, params))
     }
 }

@@ -212,6 +212,8 @@ pub fn depthwise() -> Row {
             manner(2, 1, Constant).both(2, 2, 6, &[[13, 3, 3, 1, 1]]),
             manner(2, 1, Constant).both(2, 2, 6, &[same(13)]),
             manner(3, 1, Constant).both(2, 3, 3, &[same(5), same(16)]),
+            // CUDA takes an even number of halves in pairs, where they adjoin.
+            manner(6, 1, Constant).both(2, 6, 6, &[same(5), same(7)]),
         ]),
         degenerate: cases([manner(2, 1, Constant).both(1, 2, 2, &[[1, 1, 2, 3, 3]])]),
         edges: cases([
