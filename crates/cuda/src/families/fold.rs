@@ -30,8 +30,10 @@ fn state_bytes(folding: Folding) -> u64 {
 
 impl<'a> Fold<'a> {
     pub fn new(problem: &'a Problem, folding: Folding) -> Self {
-        let vector = (VECTOR_BYTES / problem.operands[X].dtype.size()).min(MOST_IN_VECTOR);
-        let team = Team::new(problem, folding, THREADS, vector);
+        let size = problem.operands[X].dtype.size();
+        // Halves come so fast that a chunk's fixed costs show, and twice as many fit the registers.
+        let shares = if size == 2 { 2 } else { 1 };
+        let team = Team::new(problem, folding, THREADS, (VECTOR_BYTES / size).min(MOST_IN_VECTOR), shares);
         Self { problem, folding, team, spec: team.spec(problem, THREADS, state_bytes(folding), u64::MAX) }
     }
 

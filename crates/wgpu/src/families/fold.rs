@@ -24,7 +24,7 @@ pub(super) struct Fold<'a> {
 
 impl<'a> Fold<'a> {
     pub fn new(problem: &'a Problem, folding: Folding) -> Self {
-        let team = Team::new(problem, folding, THREADS, RUN);
+        let team = Team::new(problem, folding, THREADS, RUN, 1);
         let most_chunks = if folding.reduction.scans() { MOST_TURNS } else { u64::MAX };
         Self { problem, folding, team, spec: team.spec(problem, THREADS, STATE_BYTES, most_chunks) }
     }

@@ -18,19 +18,20 @@ pub struct Team {
 }
 
 impl Team {
-    /// For a group of `threads`, which read runs in vectors of `vector` elements.
-    pub fn new(problem: &Problem, folding: Folding, threads: u64, vector: u64) -> Self {
+    /// For a group of `threads`, which read runs in vectors of `vector` elements. Where the chunks of long
+    /// rows lie side by side, a thread takes `shares` times as many elements as of a short row.
+    pub fn new(problem: &Problem, folding: Folding, threads: u64, vector: u64, shares: u64) -> Self {
         /// A thread's rounds in a chunk of a long row, and in the longest row that is one chunk.
         const ROUNDS: [u64; 2] = [4, 8];
         /// Where chunks lie side by side: the threads that share one, and the elements of each.
         const ACROSS: [u64; 2] = [8, 32];
-        let [chunk, most_fused] = ROUNDS.map(|rounds| match folding.lies_in_runs {
-            true => product([threads, rounds, vector]),
-            false => product(ACROSS),
-        });
+        let [chunk, most_fused] = match folding.lies_in_runs {
+            true => ROUNDS.map(|rounds| product([threads, rounds, vector])),
+            false => [shares, 1].map(|shares| product([ACROSS[0], ACROSS[1], shares])),
+        };
         let chunking = Chunking::new(problem, most_fused, chunk);
-        let vector =
-            chunking.chunk.next_power_of_two().min(if folding.lies_in_runs { vector } else { ACROSS[1] });
+        let each = if chunking.chunk > product(ACROSS) { ACROSS[1] * shares } else { ACROSS[1] };
+        let vector = chunking.chunk.next_power_of_two().min(if folding.lies_in_runs { vector } else { each });
         let vectors = chunking.chunk.div_ceil(vector);
         let wanted =
             if folding.lies_in_runs { vectors.div_ceil(ROUNDS[0]).max(vectors.min(4)) } else { vectors };
