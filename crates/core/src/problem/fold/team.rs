@@ -30,7 +30,7 @@ impl Team {
             false => [shares, 1].map(|shares| product([ACROSS[0], ACROSS[1], shares])),
         };
         let chunking = Chunking::new(problem, most_fused, chunk);
-        let each = if chunking.chunk > product(ACROSS) { ACROSS[1] * shares } else { ACROSS[1] };
+        let each = product([ACROSS[1], if chunking.chunk > product(ACROSS) { shares } else { 1 }]);
         let vector = chunking.chunk.next_power_of_two().min(if folding.lies_in_runs { vector } else { each });
         let vectors = chunking.chunk.div_ceil(vector);
         let wanted =
