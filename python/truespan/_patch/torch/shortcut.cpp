@@ -57,7 +57,8 @@ Kind read_numbers(Arguments items, Argument& into) {
 // Describes an argument, or an item of it unless `item` is negative. Rust calls it, so it must not throw.
 Kind read(const Arguments* arguments, size_t at, ptrdiff_t item, Argument* into) try {
   if (at >= arguments->size()) return Kind::Absent;
-  const c10::IValue& value = item < 0 ? (*arguments)[at] : (*arguments)[at].toListRef().at(item);
+  const Arguments among = item < 0 ? *arguments : (*arguments)[at].toListRef();
+  const c10::IValue& value = among.at(item < 0 ? at : item);
   if (value.isTensor()) return read_tensor(value.toTensor(), *into);
   if (value.isNone()) return Kind::Absent;
   if (!value.isList()) return read_numbers(Arguments(&value, 1), *into);
