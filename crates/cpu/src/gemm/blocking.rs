@@ -26,6 +26,9 @@ const MOST_SINGLE_PASS: usize = 5 << 10;
 /// Bytes of depth in each of several passes.
 const PASS: usize = 2 << 10;
 
+/// How many numbers of rounds are weighed, from the fewest up.
+const ROUND_CHOICES: usize = 8;
+
 pub struct Blocking<'a> {
     pub(super) routines: &'a Routines,
     pub(super) order: Order,
@@ -138,14 +141,16 @@ fn balanced_tile(size: Size, workers: usize, units: [usize; 2]) -> [usize; 2] {
     }
     let time = |&[rows, columns]: &[usize; 2]| {
         let rounds = size.shares([rows, columns], workers, 0).units.div_ceil(workers);
-        rounds.saturating_mul(rows * columns + MOVE_COST * (rows + 2 * columns))
+        // Cores differ in speed, so the slowest ends about half a unit after the rest.
+        let half_rounds = rounds.saturating_mul(2).saturating_add(1);
+        half_rounds.saturating_mul(rows * columns + MOVE_COST * (rows + 2 * columns))
     };
     let least_rounds = product([size.items, fewest[0], fewest[1]]).div_ceil(workers);
     let candidates = (fewest[0]..fewest[0] + workers).flat_map(|down| {
         let across = move |rounds: usize| {
             (rounds.saturating_mul(workers) / product([size.items, down])).max(fewest[1])
         };
-        (0..3).map(move |more| tile([down, across(least_rounds.saturating_add(more))]))
+        (0..ROUND_CHOICES).map(move |more| tile([down, across(least_rounds.saturating_add(more))]))
     });
     candidates.min_by_key(time).unwrap_or_else(|| tile(fewest))
 }
