@@ -15,6 +15,10 @@ const B_PITCH = B_WIDTH / 4 + PADDING;
 const A_QUADS = select(TILE_M, STEP, A_ACROSS) * A_PITCH;
 const PAGE_QUADS = A_QUADS + select(TILE_N, STEP, B_ACROSS) * B_PITCH;
 const_assert PAGES * PAGE_QUADS <= TERM_QUADS;
+// The lines that the group moves at once. A thread's vectors lie this many apart, so their places take no registers.
+const A_LINES = THREADS * VECTOR / A_WIDTH;
+const B_LINES = THREADS * VECTOR / B_WIDTH;
+const_assert THREADS * VECTOR % A_WIDTH == 0 && THREADS * VECTOR % B_WIDTH == 0 && THREADS % 32 == 0;
 
 // Tiles go down a band of this many before they move right, to share their operands in the cache.
 const BAND = 8;
@@ -37,15 +41,24 @@ fn one_step_on(box: Box, across: bool) -> Box {
     return Box(box.corner + STEP / VECTOR, box.stride, box.lines, box.length - STEP);
 }
 
+fn from_line(box: Box, line: i32) -> Box {
+    return Box(box.corner + u32(line) * box.stride, box.stride, box.lines - line, box.length);
+}
+
+// Eight threads write at once. Where that is two lines, they take lines four apart, which share no bank.
+fn first_vector(thread: u32, width: u32) -> u32 {
+    return select(thread, (thread & ~20u) | ((thread >> 2) & 4u) | ((thread << 2) & 16u), width == 4 * VECTOR);
+}
+
 fn read_shares(thread: u32, boxes: Boxes) -> Shares {
     var shares: Shares;
     #unroll
     for (var i = 0; i < A_VECTORS; i++) {
-        shares.a[i] = read_from_box(LEFT, boxes.a, thread + u32(i) * THREADS, A_WIDTH);
+        shares.a[i] = read_from_box(LEFT, from_line(boxes.a, i * A_LINES), first_vector(thread, A_WIDTH), A_WIDTH);
     }
     #unroll
     for (var i = 0; i < B_VECTORS; i++) {
-        shares.b[i] = read_from_box(RIGHT, boxes.b, thread + u32(i) * THREADS, B_WIDTH);
+        shares.b[i] = read_from_box(RIGHT, from_line(boxes.b, i * B_LINES), first_vector(thread, B_WIDTH), B_WIDTH);
     }
     return shares;
 }
@@ -56,20 +69,20 @@ fn write_shares(thread: u32, page: i32, boxes: Boxes, read: Shares) {
     if select(boxes.a.length, boxes.a.lines, A_ACROSS) < STEP {
         #unroll
         for (var i = 0; i < A_VECTORS; i++) {
-            shares.a[i] = clipped(boxes.a, thread + u32(i) * THREADS, A_WIDTH, shares.a[i]);
+            shares.a[i] = clipped(from_line(boxes.a, i * A_LINES), first_vector(thread, A_WIDTH), A_WIDTH, shares.a[i]);
         }
         #unroll
         for (var i = 0; i < B_VECTORS; i++) {
-            shares.b[i] = clipped(boxes.b, thread + u32(i) * THREADS, B_WIDTH, shares.b[i]);
+            shares.b[i] = clipped(from_line(boxes.b, i * B_LINES), first_vector(thread, B_WIDTH), B_WIDTH, shares.b[i]);
         }
     }
     #unroll
     for (var i = 0; i < A_VECTORS; i++) {
-        write_to_panel(page, thread + u32(i) * THREADS, A_WIDTH, shares.a[i]);
+        write_to_panel(page + i * A_LINES * A_PITCH, first_vector(thread, A_WIDTH), A_WIDTH, shares.a[i]);
     }
     #unroll
     for (var i = 0; i < B_VECTORS; i++) {
-        write_to_panel(page + A_QUADS, thread + u32(i) * THREADS, B_WIDTH, shares.b[i]);
+        write_to_panel(page + A_QUADS + i * B_LINES * B_PITCH, first_vector(thread, B_WIDTH), B_WIDTH, shares.b[i]);
     }
 }
 
@@ -143,6 +156,7 @@ fn main(
         box_of(index_in(p.b, item, 0, tile.y), p.b.column_stride, p.b.row_stride, p.n - tile.y, B_ACROSS),
     );
     write_shares(thread, 0, boxes, read_shares(thread, boxes));
+    let own_quads = vec2(quad_in_panel(own.x, 0, A_PITCH, A_ACROSS), quad_in_panel(own.y, 0, B_PITCH, B_ACROSS));
     var page = 0;
     for (var k = 0; k < p.k; k += STEP) {
         boxes = Boxes(one_step_on(boxes.a, A_ACROSS), one_step_on(boxes.b, B_ACROSS));
@@ -150,15 +164,19 @@ fn main(
         workgroupBarrier();
         #unroll
         for (var depth = 0; depth < DEPTHS; depth++) {
+            // NVIDIA's compiler may otherwise load every depth's matrices first, and run out of registers.
+            if depth > 0 {
+                subgroupBarrier();
+            }
             var left: array<Left, ROWS>;
             #unroll
             for (var row = 0; row < ROWS; row++) {
-                let quad = quad_in_panel(own.x + row * MATRIX, depth * MATRIX, A_PITCH, A_ACROSS);
+                let quad = own_quads.x + quad_in_panel(row * MATRIX, depth * MATRIX, A_PITCH, A_ACROSS);
                 left[row] = load_left(page + quad, A_PITCH, !A_ACROSS);
             }
             #unroll
             for (var column = 0; column < COLUMNS; column++) {
-                let quad = quad_in_panel(own.y + column * MATRIX, depth * MATRIX, B_PITCH, B_ACROSS);
+                let quad = own_quads.y + quad_in_panel(column * MATRIX, depth * MATRIX, B_PITCH, B_ACROSS);
                 let right = load_right(page + A_QUADS + quad, B_PITCH, B_ACROSS);
                 #unroll
                 for (var row = 0; row < ROWS; row++) {
