@@ -123,7 +123,12 @@ template <bool WHOLE> struct Chunk {
 template <bool WHOLE> DEVICE void fold_chunk(const Params& p, const Coordinates<RANK>& at, i64 start, int length) {
     Chunk<WHOLE> chunk{at, length};
 #pragma unroll
-    for (int round = 0; round < ROUNDS; ++round) chunk.read(p, X, round, chunk.x[round]);
+    for (int round = 0; round < ROUNDS; ++round) {
+        if constexpr (WHOLE && ACROSS && sizeof(In) == 2)
+            chunk.x[round].read_column(static_cast<const In*>(p.inputs[0]) + chunk.offset(p, X, round), p.steps[X]);
+        else
+            chunk.read(p, X, round, chunk.x[round]);
+    }
 
     Kept kept = {};
     Kept* own = p.states + chunk.at.dot(p.strides[STATE]);

@@ -25,6 +25,15 @@ template <class T, int COUNT> struct Run {
         held = bit_cast<Held>(values);
     }
 
+    // All of a column of halves. A warp's columns fill only half a cache line, so the rest is fetched for its neighbour.
+    DEVICE void read_column(const T* first, i64 stride) {
+        static_assert(sizeof(T) == 2);
+        Pack<u16, COUNT> values;
+#pragma unroll
+        for (int i = 0; i < COUNT; ++i, first += stride) asm volatile("ld.global.L2::128B.u16 %0, [%1];" : "=h"(values.at[i]) : "l"(first));
+        held = bit_cast<Held>(values);
+    }
+
     DEVICE T operator[](int i) const { return bit_cast<Values>(held).at[i]; }
 };
 
