@@ -279,7 +279,7 @@ ROWS = [
     memory_bound("conv-depthwise-last", partial(depthwise, last=True)),
     Row("attention-masked", partial(masked, kind="bool"), *_OVER_OPEN_KEYS),
     Row("attention-additive", partial(masked, kind="additive"), *_OVER_OPEN_KEYS),
-    Row("attention-bias", partial(masked, kind="bias")),
+    Row("attention-bias", partial(masked, kind="bias"), *_OVER_OPEN_KEYS),
     Row("attention-window", partial(masked, kind="window"), *_OVER_OPEN_KEYS),
     Row("attention-packed", packed, *_OVER_OPEN_KEYS),
     Row("attention-1x512", wide_head, Target(2.5)),

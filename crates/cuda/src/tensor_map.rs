@@ -32,11 +32,14 @@ impl TensorMap {
         Demand { unit_dim, alignment: ALIGNMENT }
     }
 
-    /// Whether the copy engine can store along dim `unit`.
+    /// Whether the copy engine can load along dim `unit`.
+    pub fn can_load(matrices: &Matrices, unit: usize) -> bool {
+        matrices.has_aligned_runs(unit, HALF, ALIGNMENT) && matrices.dims.iter().all(|dim| dim.1 >= 0)
+    }
+
+    /// Whether it can store along that dim too.
     pub fn can_store(matrices: &Matrices, unit: usize) -> bool {
-        matrices.has_aligned_runs(unit, HALF, ALIGNMENT)
-            && matrices.dims.iter().all(|dim| dim.1 >= 0)
-            && (matrices.dims[unit].0 * HALF).is_multiple_of(ALIGNMENT)
+        Self::can_load(matrices, unit) && (matrices.dims[unit].0 * HALF).is_multiple_of(ALIGNMENT)
     }
 
     /// `unit` is the dim with stride 1: the rows' or the columns'.

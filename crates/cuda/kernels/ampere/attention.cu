@@ -59,7 +59,8 @@ DEVICE void attend(const Params& p, const Coordinates<3>& at, int first_query, K
         if (key + KEYS < end) k.fill(p.k.at(at, key + KEYS, 0), p.k.row_stride, end - key - KEYS, p.depth);
         commit_copies();
         for_each_band([&](int band) {
-            bands[band].softmax.weigh(scores[band], closings[band].apply(key / KEYS, scores[band]));
+            const Peaks peaks = closings[band].apply(key / KEYS, scores[band]);
+            bands[band].softmax.weigh(scores[band], peaks, closings[band].pending());
             round_weights(scores[band], weights[band]);
             bands[band].softmax.rescale(bands[band].sums);
         });

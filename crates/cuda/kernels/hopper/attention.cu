@@ -9,9 +9,11 @@
 // their queries: each finds the scores for itself, and weighs one slice.
 //
 // Set by the host: what closing.cuh needs; DEPTH and a slice's VALUE_DEPTH (rounded up to 16 and 8), SLICES,
-// KEYS, CONSUMERS, STAGES, CLUSTER, CARRIES, HEADS_ABREAST, THREADS, SHARED_BYTES.
+// KEYS, CONSUMERS, STAGES, CLUSTER, CARRIES, HEADS_ABREAST, THREADS, SHARED_BYTES; and COPIES_MASK, whether an additive
+// mask of T comes through the copy engine too. Each consumer then has a producer warp for it.
 #include "attention_ends.cuh"
 #include "closing.cuh"
+#include "mask_copy.cuh"
 #include "wgmma.cuh"
 
 struct Params : Heads {
@@ -27,6 +29,9 @@ constexpr int CONSUMER_REGISTERS = CONSUMERS == 3 ? 160 : COPIES_MASK ? 240 : 23
 constexpr int PRODUCER_REGISTERS = CONSUMERS == 3 ? 32 : COPIES_MASK ? 24 : 40;
 static_assert(SLICES == 1 || VALUE_DEPTH % BOX_WIDTH == 0);
 
+// Shared memory holds the rings' stages, each consumer's copy of the mask, and then the barriers of both.
+constexpr u32 WARPS = CONSUMERS * 4, MASK_BYTES = COPIES_MASK * CONSUMERS * MaskCopy::Stage::DATA_BYTES;
+
 struct Rings {
     using Queries = Ring<1, DEPTH_BOXES * QUERY_BOX_BYTES, 1>;
     using Keys = Ring<STAGES, DEPTH_BOXES * KEY_BOX_BYTES, CLUSTER>;
@@ -37,13 +42,17 @@ struct Rings {
     Values v;
 
     DEVICE Rings(u32 memory)
-        : q(memory, memory + DATA_BYTES),
+        : q(memory, memory + DATA_BYTES + MASK_BYTES),
           k(q.stages + q.DATA_BYTES, q.barriers + q.BARRIER_BYTES),
           v(k.stages + k.DATA_BYTES, k.barriers + k.BARRIER_BYTES) {}
 };
-// The warps' panels of the mask follow the rings' barriers.
-constexpr u32 RINGS_BYTES = Rings::DATA_BYTES + 16 * (1 + 2 * STAGES);
-static_assert(SWIZZLE_ALIGNMENT + RINGS_BYTES + COPIES_MASK * CONSUMERS * 4 * MaskPanel::BYTES <= SHARED_BYTES);
+static_assert(SWIZZLE_ALIGNMENT + Rings::DATA_BYTES + MASK_BYTES + 16 * (1 + 2 * STAGES + CONSUMERS) <= SHARED_BYTES);
+
+DEVICE MaskCopy mask_copy(const Rings& rings, int consumer) {
+    using Stage = MaskCopy::Stage;
+    return {Stage(rings.v.stages + rings.v.DATA_BYTES + consumer * Stage::DATA_BYTES,
+                  rings.v.barriers + rings.v.BARRIER_BYTES + consumer * Stage::BARRIER_BYTES)};
+}
 
 // Tiles go head by head, so that the blocks running at one time share their keys in L2. Within a head
 // they come from both ends in turn, so that under a causal mask any two neighbours take as long together.
@@ -130,6 +139,13 @@ struct Turns {
     }
 };
 
+DEVICE void produce_mask(const Params& p, const TensorMap& mask, const Rings& rings, int consumer) {
+    MaskCopy copy = mask_copy(rings, consumer);
+    for_each_tile(p, [&](Tile tile) {
+        copy.load(p, mask, Coordinates<3>(tile.item, p.batch), tile.first_query + Turns{consumer}.first_row(), tile.first_block, tile.end_block);
+    });
+}
+
 DEVICE void issue_scores(const Rings& rings, Turns turns, float (&scores)[SCORES]) {
     const SharedOperand<false, QUERY_BOX_BYTES> q(rings.q.data() + turns.first_row() * LINE_BYTES);
     const SharedOperand<false, KEY_BOX_BYTES> k(rings.k.data());
@@ -155,15 +171,16 @@ template <class Stages> DEVICE void finish_stage(Stages& ring) {
     ring.advance();
 }
 
-DEVICE void attend(Rings& rings, Turns turns, const Tile& tile, Closing closing, Softmax& softmax, float (&sums)[SUMS]) {
+DEVICE void attend(Rings& rings, MaskCopy& copy, Turns turns, const Tile& tile, Closing closing, Softmax& softmax, float (&sums)[SUMS]) {
     float scores[SCORES];
     u32 weights[KEYS / MMA_TERMS][4];
     const auto weigh = [&](int block) {
         pin(scores);
         finish_stage(rings.k);
-        const Pending pending = closing.apply(block, scores);
+        const Peaks peaks = COPIES_MASK ? copy.apply(closing, block, scores) : closing.apply(block, scores);
+        const Pending pending = closing.pending();
         closing.prepare(block + 1);
-        softmax.weigh(scores, pending);
+        softmax.weigh(scores, peaks, pending);
     };
     const auto prepare_values = [&] {
         round_weights(scores, weights);
@@ -173,11 +190,10 @@ DEVICE void attend(Rings& rings, Turns turns, const Tile& tile, Closing closing,
     };
 
     closing.prepare(tile.first_block);
-    closing.copy_mask(tile.first_block, closing.adds);
     rings.q.wait_until_full();
     issue_scores(rings, turns, scores);
     turns.pass();
-    closing.take_mask(tile.first_block);
+    if (COPIES_MASK) copy.read();
     wait_for_products<0>();
     weigh(tile.first_block);
     prepare_values();
@@ -185,7 +201,7 @@ DEVICE void attend(Rings& rings, Turns turns, const Tile& tile, Closing closing,
         issue_scores(rings, turns, scores);
         issue_values(rings, turns, weights, sums);
         turns.pass();
-        closing.take_mask(block);
+        if (COPIES_MASK) copy.read();
         wait_for_products<1>();
         weigh(block);
         pin(scores);
@@ -203,7 +219,7 @@ DEVICE void attend(Rings& rings, Turns turns, const Tile& tile, Closing closing,
 
 DEVICE void consume(const Params& p, Rings rings, int consumer) {
     const Turns turns{consumer};
-    const MaskPanel panel{rings.q.stages + RINGS_BYTES + (threadIdx.x - WARPGROUP) / 32 * MaskPanel::BYTES};
+    MaskCopy copy = mask_copy(rings, consumer);
     if (consumer == CONSUMERS - 1) turns.pass();
     for_each_tile(p, [&](Tile tile) {
         const int first_row = tile.first_query + turns.first_row(), slice = turns.slice();
@@ -211,7 +227,8 @@ DEVICE void consume(const Params& p, Rings rings, int consumer) {
         Softmax softmax{float(p.rate)};
         float sums[SUMS] = {};
         if (CARRIES && p.resumes_in(tile.segment)) resume_rows(p, item(), first_row, slice, softmax, sums);
-        if (tile.first_block < tile.end_block) attend(rings, turns, tile, Closing(p, item(), first_row, tile.end_block, panel), softmax, sums);
+        if (tile.first_block < tile.end_block)
+            attend(rings, copy, turns, tile, Closing(p, item(), first_row, tile.end_block), softmax, sums);
         if (SPLITS || (CARRIES && !p.finishes)) suspend_rows(p, item(), first_row, slice, tile.segment, softmax, sums);
         else finish_rows(p, item(), first_row, slice, softmax, sums);
     });
@@ -221,12 +238,13 @@ DEVICE void consume(const Params& p, Rings rings, int consumer) {
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTER)
 hopper_attention(const __grid_constant__ TensorMap q, const __grid_constant__ TensorMap k, const __grid_constant__ TensorMap v,
-                 const __grid_constant__ Params p) {
+                 const __grid_constant__ TensorMap mask, const __grid_constant__ Params p) {
     const Rings rings(aligned_shared_memory());
     if (threadIdx.x == 0) {
-        rings.q.init(CONSUMERS * 4);
-        rings.k.init(CONSUMERS * 4);
-        rings.v.init(CONSUMERS * 4);
+        rings.q.init(WARPS);
+        rings.k.init(WARPS);
+        rings.v.init(WARPS);
+        for (int consumer = 0; COPIES_MASK && consumer < CONSUMERS; ++consumer) mask_copy(rings, consumer).ring.init(4);
     }
     publish_barriers();
 
@@ -234,6 +252,8 @@ hopper_attention(const __grid_constant__ TensorMap q, const __grid_constant__ Te
     if (warpgroup == 0) {
         give_registers<PRODUCER_REGISTERS>();
         if (threadIdx.x == 0) produce(p, q, k, v, rings);
+        const int served = warp_index() - 1;
+        if (COPIES_MASK && served >= 0 && served < CONSUMERS) produce_mask(p, mask, rings, served);
     } else {
         take_registers<CONSUMER_REGISTERS>();
         consume(p, rings, warpgroup - 1);

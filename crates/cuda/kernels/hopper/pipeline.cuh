@@ -14,6 +14,7 @@ DEVICE u32 aligned_shared_memory() {
 
 // The shuffle tells the compiler that the result is the same across the warp.
 DEVICE int warpgroup_index() { return __shfl_sync(~0u, threadIdx.x / WARPGROUP, 0); }
+DEVICE int warp_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
 
 DEVICE u32 rank_in_cluster() { return blockIdx.x % CLUSTER; }
 
@@ -89,6 +90,12 @@ template <int DEPTH, u32 BYTES, int SHARERS> struct Ring {
     DEVICE void reserve() const {
         empty().wait(parity ^ 1);
         full().arrive_expecting(BYTES);
+    }
+
+    // Or it hands the stage on as it is.
+    DEVICE void skip() const {
+        empty().wait(parity ^ 1);
+        full().arrive();
     }
 
     DEVICE void wait_until_full() const { full().wait(parity); }

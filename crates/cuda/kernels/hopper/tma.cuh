@@ -61,3 +61,11 @@ template <bool TRANSPOSED = false> DEVICE void store_fragment(u32 lines, int col
         asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
                      "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3]) : "memory");
 }
+
+// The reverse, untransposed.
+DEVICE void load_fragment(u32 (&pairs)[4], u32 lines, int column) {
+    const u32 lane = threadIdx.x % 32;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])
+                 : "r"(swizzled(lines, lane % 16, column / 8 + lane / 16)) : "memory");
+}

@@ -25,6 +25,17 @@ DEVICE int row_of(int i) { return i / 2 % 2; }
 // What each row's scores still have to be multiplied by. It is positive.
 struct Pending { float factors[2]; };
 
+// The greatest of a thread's scores in each row.
+struct Peaks { float rows[2]; };
+
+DEVICE Peaks peaks_of(const float (&scores)[SCORES]) {
+    // Two chains for each row halve the wait between dependent steps.
+    float peaks[4] = {scores[0], scores[1], scores[2], scores[3]};
+#pragma unroll
+    for (int i = 4; i < SCORES; ++i) peaks[i % 4] = fmaxf(peaks[i % 4], scores[i]);
+    return {fmaxf(peaks[0], peaks[1]), fmaxf(peaks[2], peaks[3])};
+}
+
 struct Softmax {
     float scale;
     // The unscaled score that weights are relative to, and this thread's share of their sum.
@@ -34,15 +45,12 @@ struct Softmax {
     bool moved;
 
     // Turns scores into weights.
-    DEVICE void weigh(float (&scores)[SCORES], Pending pending) {
-        // Two chains for each row halve the wait between dependent steps.
-        float peaks[4] = {scores[0], scores[1], scores[2], scores[3]}, offsets[2];
-#pragma unroll
-        for (int i = 4; i < SCORES; ++i) peaks[i % 4] = fmaxf(peaks[i % 4], scores[i]);
+    DEVICE void weigh(float (&scores)[SCORES], Peaks own, Pending pending) {
+        float peaks[2], offsets[2];
         bool unusual = false;
 #pragma unroll
         for (int row = 0; row < 2; ++row) {
-            peaks[row] = fmaxf(peaks[2 * row], peaks[2 * row + 1]) * pending.factors[row];
+            peaks[row] = own.rows[row] * pending.factors[row];
             offsets[row] = references[row] * scale;
             unusual |= (peaks[row] - references[row]) * scale > SLACK || fabsf(offsets[row]) > LARGEST_FUSED_OFFSET;
         }
@@ -59,7 +67,7 @@ struct Softmax {
         for (int row = 0; row < 2; ++row) masses[row] += sums[2 * row] + sums[2 * row + 1];
     }
 
-    DEVICE void move_references(float (&scores)[SCORES], Pending& pending, const float (&own_peaks)[4], float (&offsets)[2]) {
+    DEVICE void move_references(float (&scores)[SCORES], Pending& pending, const float (&own_peaks)[2], float (&offsets)[2]) {
         float applied[2], subtracted[2];
 #pragma unroll
         for (int row = 0; row < 2; ++row) {

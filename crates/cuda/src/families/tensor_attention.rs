@@ -14,7 +14,7 @@ use super::hopper_gemm::{
 use super::{Card, Cores, Recipe, Submit};
 use crate::command::Command;
 use crate::program::Program;
-use crate::tensor_map::{ALIGNMENT, BOX_WIDTH, LINE_BYTES, TensorMap};
+use crate::tensor_map::{BOX_WIDTH, LINE_BYTES, TensorMap};
 
 const NARROW_HEAD: u64 = 80;
 /// The most values whose sums a warpgroup's registers hold.
@@ -113,9 +113,9 @@ impl TensorAttention {
         let stage_bytes = keys * (line_bytes(self.depth) + line_bytes(self.slices * self.value_depth));
         let room = SHARED_BYTES - SHARED_OVERHEAD - queries * line_bytes(self.depth);
         let Heads { dtype, scores, is_split, .. } = self.heads;
-        let mask_bytes = panel_bytes(self.consumers * MMA_ROWS, keys);
+        let mask_bytes = self.consumers * MMA_ROWS * line_bytes(keys);
         let copies_mask = scores.mask == Some(dtype)
-            && mask.has_aligned_runs(Matrices::COLUMNS, dtype.size(), ALIGNMENT)
+            && TensorMap::can_load(&mask, Matrices::COLUMNS)
             && mask_bytes + LEAST_STAGES * stage_bytes <= room;
         let stages = (room - if copies_mask { mask_bytes } else { 0 }) / stage_bytes;
         let [_, key_head, group, row, _] = mask.dims.map(|(_, stride)| stride);
@@ -129,7 +129,9 @@ impl TensorAttention {
             .with("COPIES_MASK", copies_mask)
             .with("HEADS_ABREAST", if shares_mask { HEADS_ABREAST } else { 1 })
             .with("CARRIES", launch.carry.is_some());
-        let boxed = [(q, queries), (k, keys / cluster), (v, keys / cluster)];
+        // A map must describe something, even if it is never used.
+        let mask = if copies_mask { mask } else { q };
+        let boxed = [(q, queries), (k, keys / cluster), (v, keys / cluster), (mask, MMA_ROWS)];
         let maps = boxed.map(|(matrices, lines)| TensorMap::new(&matrices, Matrices::COLUMNS, lines)).into();
         let blocks = persistent_blocks(self.card, launch, items * query_tiles, cluster);
         let command = Command::new(program, blocks, (self.consumers + 1) * WARPGROUP, params);
@@ -141,8 +143,7 @@ impl TensorAttention {
         let query_tiles = launch.piece.extents[QUERIES].div_ceil(queries);
         params.divisors([query_tiles]).words([items * query_tiles]);
         let shared = panel_bytes(queries + keys, self.depth) + panel_bytes(keys, self.value_depth);
-        let program =
-            self.program("ampere/attention.cu").with("BANDS", self.consumers).with("COPIES_MASK", false);
+        let program = self.program("ampere/attention.cu").with("BANDS", self.consumers);
         Command::new(program, launch.groups, WARPGROUP, params).with_shared(shared)
     }
 }
