@@ -26,8 +26,8 @@ const MOST_SINGLE_PASS: usize = 5 << 10;
 /// Bytes of depth in each of several passes.
 const PASS: usize = 2 << 10;
 
-/// How many numbers of rounds are weighed, from the fewest up.
-const ROUND_CHOICES: usize = 8;
+/// The most parts that an even tile's rows or columns are cut into for the sake of slow cores.
+const MOST_PARTS: usize = 4;
 
 pub struct Blocking<'a> {
     pub(super) routines: &'a Routines,
@@ -44,7 +44,7 @@ impl<'a> Blocking<'a> {
     /// The fastest blocking whose workspace is within `budget`, or else the smallest.
     pub fn new(routines: &'a Routines, order: Order, size: Size, threads: usize, budget: usize) -> Self {
         let workers = size.workers(threads);
-        let tile = balanced_tile(size, workers, [tile::ROWS, routines.lanes]);
+        let tile = balanced_tile(size, workers, routines);
         let elements = |bytes: usize| bytes / routines.word * routines.per_word;
         let depth = if size.depth <= elements(MOST_SINGLE_PASS) {
             size.depth
@@ -128,10 +128,10 @@ impl<'a> Blocking<'a> {
     }
 }
 
-/// The tile, in multiples of `units`, with which the workers finish soonest. Smaller tiles share
-/// the work more evenly, and pack each factor more often.
-fn balanced_tile(size: Size, workers: usize, units: [usize; 2]) -> [usize; 2] {
-    let extents = [size.rows, size.columns];
+/// The tile with which the workers finish soonest. Smaller tiles share the work more evenly, and
+/// pack each factor more often.
+fn balanced_tile(size: Size, workers: usize, routines: &Routines) -> [usize; 2] {
+    let (extents, units) = ([size.rows, size.columns], [tile::ROWS, routines.lanes]);
     let fewest = [0, 1].map(|dim| extents[dim].div_ceil(MOST_TILE[dim]));
     let tile = |counts: [usize; 2]| {
         [0, 1].map(|dim| extents[dim].div_ceil(counts[dim]).next_multiple_of(units[dim]))
@@ -139,18 +139,31 @@ fn balanced_tile(size: Size, workers: usize, units: [usize; 2]) -> [usize; 2] {
     if workers == 1 {
         return tile(fewest);
     }
-    let time = |&[rows, columns]: &[usize; 2]| {
+    // With a wait of `late` eighths of a unit after the last round.
+    let time = |counts: [usize; 2], late: usize| {
+        let [rows, columns] = tile(counts);
         let rounds = size.shares([rows, columns], workers, 0).units.div_ceil(workers);
-        // Cores differ in speed, so the slowest ends about half a unit after the rest.
-        let half_rounds = rounds.saturating_mul(2).saturating_add(1);
-        half_rounds.saturating_mul(rows * columns + MOVE_COST * (rows + 2 * columns))
+        product([
+            product([rounds, 8]).saturating_add(late),
+            rows * columns + MOVE_COST * (rows + 2 * columns),
+        ])
     };
     let least_rounds = product([size.items, fewest[0], fewest[1]]).div_ceil(workers);
     let candidates = (fewest[0]..fewest[0] + workers).flat_map(|down| {
         let across = move |rounds: usize| {
             (rounds.saturating_mul(workers) / product([size.items, down])).max(fewest[1])
         };
-        (0..ROUND_CHOICES).map(move |more| tile([down, across(least_rounds.saturating_add(more))]))
+        (0..3).map(move |more| [down, across(least_rounds.saturating_add(more))])
     });
-    candidates.min_by_key(time).unwrap_or_else(|| tile(fewest))
+    let even = candidates.min_by_key(|&counts| time(counts, 0)).unwrap_or(fewest);
+    // Cores differ in speed, and the slowest of many ends up to half a unit after the rest.
+    let late = 4 * (workers - 2) / workers;
+    let finer = (1..=MOST_PARTS)
+        .flat_map(|down| {
+            (1..=MOST_PARTS).map(move |across| [product([even[0], down]), product([even[1], across])])
+        })
+        .filter(|&counts| {
+            counts == even || (late > 0 && (counts[1] == even[1] || tile(counts)[1] >= routines.panel))
+        });
+    tile(finer.min_by_key(|&counts| time(counts, late)).unwrap_or(even))
 }

@@ -31,7 +31,7 @@ struct RunWriter {
             if (CHANNELS_LAST) store_fragment<true>(buffer + position * LINE_BYTES, 16 * warp, pairs);
             else store_fragment(buffer + 16 * warp * LINE_BYTES, position, pairs);
         }
-        publish_to_copy_engine();
+        fence_copy_engine();
         sync();
         const int along = CHANNELS_LAST ? first_channel : run.at[3], line = CHANNELS_LAST ? run.at[3] : first_channel;
         if (leads) store_box(buffer, map, along, line, Item(run.at[0], run.at[1], run.at[2]));

@@ -55,7 +55,7 @@ struct BoxWriter {
                 const u32 pairs[4] = {round_pair(s[0], s[1]), round_pair(s[2], s[3]), round_pair(s[4], s[5]), round_pair(s[6], s[7])};
                 store_fragment(buffer, column, pairs);
             }
-            publish_to_copy_engine();
+            fence_copy_engine();
             __syncwarp();
             if (leads) store_box(buffer, map, first_column + box * BOX_WIDTH, first_row + row_of_sum(0), item);
         }

@@ -39,7 +39,7 @@ struct MaskCopy {
         for (int i = 0; i < KEYS / MMA_TERMS; ++i)
             load_fragment(pairs[i], lines + i * MMA_TERMS / BOX_WIDTH * BOX_BYTES, i * MMA_TERMS % BOX_WIDTH);
         // Without the fence, the next copy can overtake these reads.
-        publish_to_copy_engine();
+        fence_copy_engine();
         __syncwarp();
         ring.release();
         ring.advance();

@@ -44,8 +44,8 @@ DEVICE void store_box(u32 from, const TensorMap& map, int along, int line, Item 
 // Waits until all but this thread's last PENDING stores have read their shared memory.
 template <int PENDING> DEVICE void wait_for_stores() { asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory"); }
 
-// Makes this thread's writes to shared memory visible to the copy engine.
-DEVICE void publish_to_copy_engine() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+// Orders this thread's reads and writes of shared memory before the copy engine's.
+DEVICE void fence_copy_engine() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // Where eight halves of a line lie in a swizzled box.
 DEVICE u32 swizzled(u32 lines, u32 line, u32 octet) { return lines + line * LINE_BYTES + (octet ^ line % 8) * 16; }

@@ -50,6 +50,7 @@ fn masking(name: &'static str, gives_lse: bool) -> Row {
         long: vec![
             op(Bhsd, No).scaled(2.0).on(1, [1, 1], [1, 300_001], [64; 2]),
             op(Bhsd, BottomRight).windowed(140_000, 0).masked(keeps, [1, 1], 1, [2, 1], [3, 270_001], [8; 2]),
+            op(Bhsd, BottomRight).windowed(140_000, 0).masked(own, [1, 1], 1, [1, 1], [3, 270_000], [8; 2]),
         ],
         cuttable: vec![
             patched.masked(own, [1, 1], 1, [1, 1], [600, 830], [8; 2]),
