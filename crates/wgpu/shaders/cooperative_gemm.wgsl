@@ -15,7 +15,7 @@ const B_PITCH = B_WIDTH / 4 + PADDING;
 const A_QUADS = select(TILE_M, STEP, A_ACROSS) * A_PITCH;
 const PAGE_QUADS = A_QUADS + select(TILE_N, STEP, B_ACROSS) * B_PITCH;
 const_assert PAGES * PAGE_QUADS <= TERM_QUADS;
-// The lines that the group moves at once. A thread's vectors lie this many apart, so their places take no registers.
+// The lines that the group moves at once. A thread's vectors lie this many apart, so their places differ by constants.
 const A_LINES = THREADS * VECTOR / A_WIDTH;
 const B_LINES = THREADS * VECTOR / B_WIDTH;
 const_assert THREADS * VECTOR % A_WIDTH == 0 && THREADS * VECTOR % B_WIDTH == 0 && THREADS % 32 == 0;
@@ -164,7 +164,7 @@ fn main(
         workgroupBarrier();
         #unroll
         for (var depth = 0; depth < DEPTHS; depth++) {
-            // NVIDIA's compiler may otherwise load every depth's matrices first, and run out of registers.
+            // Keeps each depth's loads beside its products, which is slightly faster on NVIDIA's cards.
             if depth > 0 {
                 subgroupBarrier();
             }
