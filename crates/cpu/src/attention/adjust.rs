@@ -9,6 +9,7 @@ use crate::Isa;
 use crate::autovec::{Compiled, Routine, compiled};
 use crate::element::{Bf16, Bool, Element, F16};
 use crate::gemm::matrix::Matrix;
+use crate::gemm::tile::MOST_PANEL;
 use crate::number::{Double, Plain, Single};
 use crate::simd::Address;
 
@@ -90,6 +91,37 @@ impl<N: Plain, Mask: Element> Routine<Patch, Effect> for Survey<N, Mask> {
     }
 }
 
+/// Keys whose part of the mask is read together. Its rows often compete for one set of the cache, so
+/// a line must be used up while it is there.
+const STRIP: usize = 16;
+
+/// Strips that are fetched ahead.
+const STRIPS_AHEAD: isize = 2;
+
+/// # Safety
+/// The mask must exist over the extents.
+#[inline(always)]
+unsafe fn read_strip<N: Plain, Mask: Element>(
+    mask: Matrix,
+    [keys, rows]: [usize; 2],
+    strip: &mut [[N; MOST_PANEL]; STRIP],
+) {
+    let ahead = mask.strides[0].wrapping_mul(STRIP as isize);
+    for row in 0..rows {
+        mask.at(0, row).step(1, ahead.wrapping_mul(STRIPS_AHEAD)).prefetch();
+        // SAFETY: the caller's.
+        let read = |(key, given): (usize, &mut [N; MOST_PANEL])| {
+            given[row] = N::of(unsafe { mask.at(key, row).read::<Mask>() })
+        };
+        // A constant count unrolls.
+        if keys == STRIP {
+            strip.iter_mut().enumerate().for_each(read);
+        } else {
+            strip[..keys].iter_mut().enumerate().for_each(read);
+        }
+    }
+}
+
 struct Adjust<N, Mask>(PhantomData<(N, Mask)>);
 
 impl<N: Plain, Mask: Element> Routine<Adjustment> for Adjust<N, Mask> {
@@ -98,7 +130,7 @@ impl<N: Plain, Mask: Element> Routine<Adjustment> for Adjust<N, Mask> {
         let constant = |value: f64| N::default().constant(value);
         let factor = if scores.are_adjusted() { scores.scale } else { 1f64.copysign(scores.scale) };
         let (factor, adds) = (constant(factor), scores.mask != Some(DType::Bool));
-        let mut given = [N::default(); crate::gemm::tile::MOST_PANEL];
+        let mut strip = [[N::default(); MOST_PANEL]; STRIP];
         for key in 0..keys {
             // SAFETY: the caller vouches for the products, which are aligned numbers.
             let own = unsafe { std::slice::from_raw_parts_mut(products.at(key, 0).pointer::<N>(), rows) };
@@ -109,11 +141,13 @@ impl<N: Plain, Mask: Element> Routine<Adjustment> for Adjust<N, Mask> {
                 None => own.iter_mut().for_each(|score| *score = *score * factor),
             }
             let Some(mask) = mask else { continue };
-            for (row, given) in given[..rows].iter_mut().enumerate() {
+            if key % STRIP == 0 {
                 // SAFETY: the caller vouches for the mask.
-                *given = N::of(unsafe { mask.at(key, row).read::<Mask>() });
+                unsafe {
+                    read_strip::<N, Mask>(mask.from(key, 0), [STRIP.min(keys - key), rows], &mut strip)
+                };
             }
-            for (score, &given) in own.iter_mut().zip(&given) {
+            for (score, &given) in own.iter_mut().zip(&strip[key % STRIP]) {
                 // A closed key's product may be NaN.
                 *score = if adds {
                     given.is_equal(N::LEAST).choose(N::LEAST, *score + given)
