@@ -109,8 +109,8 @@ unsafe fn read_strip<N: Plain, Mask: Element>(
     let ahead = mask.strides[0].wrapping_mul(STRIP as isize);
     for row in 0..rows {
         mask.at(0, row).step(1, ahead.wrapping_mul(STRIPS_AHEAD)).prefetch();
-        // SAFETY: the caller's.
         let read = |(key, given): (usize, &mut [N; MOST_PANEL])| {
+            // SAFETY: the caller's.
             given[row] = N::of(unsafe { mask.at(key, row).read::<Mask>() })
         };
         // A constant count unrolls.
