@@ -206,6 +206,21 @@ def test_attention(options, meaning, device):
     assert_close(ts.attention(*QKV, **options, return_lse=True, device=device), attend(*QKV, **meaning))
 
 
+@pytest.mark.parametrize("additive", [False, True])
+@pytest.mark.parametrize("depth", [64, 80, 256])
+def test_a_mask_whose_rows_open_far_apart(depth, additive, device):
+    """Each row has a band of its own, with whole blocks closed, open, added to and mixed."""
+    q, k, v = (normal(1, heads, length, depth).half() for heads, length in [(2, 300), (1, 4104), (1, 4104)])
+    v, keys = v.flip(2), torch.arange(4104)
+    along = keys - 12 * torch.arange(300)[:, None]
+    keeps = (along >= 0) & (along < 900) & (keys != 2100)
+    added = (normal(300, 4104) * (along > 500) * additive).half()
+    expected, _ = attend(q.double(), k.double(), v.double(), keeps, added)
+    k[:, :, 2100] = math.nan
+    mask = added.masked_fill(~keeps, -math.inf) if additive else keeps
+    assert_close(ts.attention(q, k, v, mask=mask, device=device).double(), expected, atol=1e-3, rtol=1e-3)
+
+
 def test_packed_attention(device):
     q, k, v = (x[0].transpose(0, 1) for x in QKV)
     edges = {"cu_seqlens_q": np.array([0, 2, 2, 6], "i4"), "cu_seqlens_k": torch.tensor([0, 3, 4, 9])}

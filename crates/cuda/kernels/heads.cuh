@@ -29,7 +29,7 @@ struct Heads {
     Matrices<const T> q, k, v;
     Matrices<const Mask> mask;
     // On tensor cores, what mask_bits.cu and mask_reach.cu make of it.
-    Matrices<const u32> packed;
+    Matrices<const u32> bits, marks;
     Matrices<const int> reaches;
     // Null if it is not wanted.
     Matrices<float> lse;

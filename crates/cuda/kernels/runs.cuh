@@ -7,12 +7,13 @@ template <class T, int COUNT> struct Run {
     using Held = Either<(sizeof(Values) >= 4), Words<Values>, Values>;
     Held held;
 
-    // The first `count`, and anything for the rest.
+    static DEVICE bool is_vector(const T* first, i64 stride, int count) { return count >= COUNT && stride == 1 && Values::aligns(first); }
+
+    DEVICE void read_vector(const T* first) { held = *reinterpret_cast<const Held*>(first); }
+
+    // The first `count`. If there are any, the last of them stands for the rest.
     DEVICE void read(const T* first, i64 stride, int count) {
-        if (count >= COUNT && stride == 1 && Values::aligns(first)) {
-            held = *reinterpret_cast<const Held*>(first);
-            return;
-        }
+        if (is_vector(first, stride, count)) return read_vector(first);
         Values values = {};
         if (count > 0 && stride == 0) {
 #pragma unroll

@@ -75,6 +75,7 @@ const HEADERS: &[(&str, &str)] = files![
     "tensor/attention_ends.cuh",
     "tensor/closing.cuh",
     "tensor/fragments.cuh",
+    "tensor/mask_marks.cuh",
     "tensor/softmax.cuh",
     "tile_product.cuh",
     "totals.cuh",

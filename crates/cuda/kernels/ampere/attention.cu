@@ -33,8 +33,8 @@ DEVICE void attend(const Params& p, const Coordinates<3>& at, int first_query, K
     const QueryPanel q{shared_memory()};
     const KeyPanel k{q.first + q.BYTES};
     const ValuePanel v{k.first + k.BYTES};
-    const int end = open.end, end_block = divide_up(end, KEYS);
-    Closing closings[] = {{p, at, first_query, end_block}, {p, at, first_query + MMA_ROWS, end_block}};
+    const int end = open.end, first_block = int(open.first) / KEYS, end_block = divide_up(end, KEYS);
+    Closing closings[] = {{p, at, first_query, first_block, end_block}, {p, at, first_query + MMA_ROWS, first_block, end_block}};
     __syncthreads();
     q.fill(p.q.at(at, first_query, 0), p.q.row_stride, p.queries - first_query, p.depth);
     k.fill(p.k.at(at, open.first, 0), p.k.row_stride, end - open.first, p.depth);

@@ -9,8 +9,8 @@
 // their queries: each finds the scores for itself, and weighs one slice.
 //
 // Set by the host: what closing.cuh needs; DEPTH and a slice's VALUE_DEPTH (rounded up to 16 and 8), SLICES,
-// KEYS, CONSUMERS, STAGES, CLUSTER, CARRIES, HEADS_ABREAST, THREADS, SHARED_BYTES; and COPIES_MASK, whether an additive
-// mask of T comes through the copy engine too. Each consumer then has a producer warp for it.
+// KEYS, CONSUMERS, KEY_STAGES, VALUE_STAGES, CLUSTER, CARRIES, HEADS_ABREAST, THREADS, SHARED_BYTES; and COPIES_MASK,
+// whether an additive mask of T comes through the copy engine too. Each consumer then has a producer warp for it.
 #include "attention_ends.cuh"
 #include "closing.cuh"
 #include "mask_copy.cuh"
@@ -34,8 +34,8 @@ constexpr u32 WARPS = CONSUMERS * 4, MASK_BYTES = COPIES_MASK * CONSUMERS * Mask
 
 struct Rings {
     using Queries = Ring<1, DEPTH_BOXES * QUERY_BOX_BYTES, 1>;
-    using Keys = Ring<STAGES, DEPTH_BOXES * KEY_BOX_BYTES, CLUSTER>;
-    using Values = Ring<STAGES, VALUE_BOXES * KEY_BOX_BYTES, CLUSTER>;
+    using Keys = Ring<KEY_STAGES, DEPTH_BOXES * KEY_BOX_BYTES, CLUSTER>;
+    using Values = Ring<VALUE_STAGES, VALUE_BOXES * KEY_BOX_BYTES, CLUSTER>;
     static constexpr u32 DATA_BYTES = Queries::DATA_BYTES + Keys::DATA_BYTES + Values::DATA_BYTES;
     Queries q;
     Keys k;
@@ -46,7 +46,7 @@ struct Rings {
           k(q.stages + q.DATA_BYTES, q.barriers + q.BARRIER_BYTES),
           v(k.stages + k.DATA_BYTES, k.barriers + k.BARRIER_BYTES) {}
 };
-static_assert(SWIZZLE_ALIGNMENT + Rings::DATA_BYTES + MASK_BYTES + 16 * (1 + 2 * STAGES + CONSUMERS) <= SHARED_BYTES);
+static_assert(SWIZZLE_ALIGNMENT + Rings::DATA_BYTES + MASK_BYTES + 16 * (1 + KEY_STAGES + VALUE_STAGES + CONSUMERS) <= SHARED_BYTES);
 
 DEVICE MaskCopy mask_copy(const Rings& rings, int consumer) {
     using Stage = MaskCopy::Stage;
@@ -228,7 +228,7 @@ DEVICE void consume(const Params& p, Rings rings, int consumer) {
         float sums[SUMS] = {};
         if (CARRIES && p.resumes_in(tile.segment)) resume_rows(p, item(), first_row, slice, softmax, sums);
         if (tile.first_block < tile.end_block)
-            attend(rings, copy, turns, tile, Closing(p, item(), first_row, tile.end_block), softmax, sums);
+            attend(rings, copy, turns, tile, Closing(p, item(), first_row, tile.first_block, tile.end_block), softmax, sums);
         if (SPLITS || (CARRIES && !p.finishes)) suspend_rows(p, item(), first_row, slice, tile.segment, softmax, sums);
         else finish_rows(p, item(), first_row, slice, softmax, sums);
     });

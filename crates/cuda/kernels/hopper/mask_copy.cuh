@@ -15,10 +15,10 @@ struct MaskCopy {
     // A whole warp loads the blocks from `first` to `end`.
     DEVICE void load(const Heads& p, const TensorMap& map, const Coordinates<3>& at, int first_row, int first, int end) {
         const int lane = threadIdx.x % 32, last = int(p.queries) - 1;
-        const u32* rows[2] = {p.packed.at(at, min(first_row + lane, last), 0), p.packed.at(at, min(first_row + lane + 32, last), 0)};
+        const u32* rows[2] = {p.marks.at(at, min(first_row + lane, last), 0), p.marks.at(at, min(first_row + lane + 32, last), 0)};
         const Item item(at);
         for (int block = first; block < end; ++block, ring.advance()) {
-            const bool adds = __any_sync(~0u, rows[0][block * PACKED_WORDS + ADDS_WORD] | rows[1][block * PACKED_WORDS + ADDS_WORD]);
+            const bool adds = __any_sync(~0u, marks_in(rows[0][block / SPAN_BLOCKS] | rows[1][block / SPAN_BLOCKS], block) & MARK_ADDS);
             if (lane != 0) continue;
             if (!adds) {
                 ring.skip();

@@ -2,6 +2,7 @@
 //
 // Set by the host: WINDOWED.
 #pragma once
+#include "mask_marks.cuh"
 #include "softmax.cuh"
 
 constexpr bool ADDS = HAS_MASK && !same<Mask, boolean>;
@@ -20,36 +21,46 @@ DEVICE Keys open_keys(const Heads& p, const Coordinates<3>& at, int first, int e
     return {max(band.first, i64(reach[0]) * KEYS), min(band.end, i64(reach[1]) * KEYS)};
 }
 
-// A block of a row in the packed mask, as mask_bits.cu writes it.
-constexpr int PACKED_WORDS = ADDS ? 8 : 4, ADDS_WORD = 4;
-
 struct Closing {
     const Heads& p;
-    // The warpgroup's first row. Where this thread's first starts in the mask, and in the packed form.
+    // The warpgroup's first row. Where this thread's first starts in the mask, and in its packed form.
     int first_row, end_block;
     const Mask* mask;
-    const u32* packed;
-    // Of the block that was prepared.
-    u32 bits[2], adds[2];
+    const u32 *first_bits, *first_marks;
+    // Of the block that was prepared, and the spans that hold the marks of the next.
+    u32 bits[2], marks[2], spans[2];
 
-    DEVICE Closing(const Heads& p, const Coordinates<3>& at, int first_row, int end_block)
-        : p(p), first_row(first_row), end_block(end_block), mask(p.mask.at(at, query(0), 0)), packed(p.packed.at(at, query(0), 0) + threadIdx.x % 4) {}
+    DEVICE Closing(const Heads& p, const Coordinates<3>& at, int first_row, int first_block, int end_block)
+        : p(p), first_row(first_row), end_block(end_block), mask(p.mask.at(at, query(0), 0)),
+          first_bits(p.bits.at(at, query(0), 0) + threadIdx.x % 4), first_marks(p.marks.at(at, query(0), 0)) {
+        fetch_spans(first_block);
+    }
 
     DEVICE int query(int row) const { return min(first_row + row_of_sum(2 * row), int(p.queries) - 1); }
 
-    // Asks for a block's bits, well before they are needed.
-    DEVICE void prepare(int block) {
+    DEVICE i64 offset_of(int row, const Matrices<const u32>& packed) const { return i64(query(row) - query(0)) * int(packed.row_stride); }
+
+    DEVICE void fetch_spans(int block) {
 #pragma unroll
-        for (int row = 0; HAS_MASK && row < 2; ++row) {
-            const u32* own = packed + i64(query(row) - query(0)) * int(p.packed.row_stride) + min(block, end_block - 1) * PACKED_WORDS;
-            bits[row] = own[0];
-            if (ADDS) adds[row] = own[ADDS_WORD];
-        }
+        for (int row = 0; HAS_MASK && row < 2; ++row) spans[row] = first_marks[offset_of(row, p.marks) + min(block, end_block - 1) / SPAN_BLOCKS];
     }
 
-    // What the mask does to the warp's rows in the prepared block.
-    DEVICE bool mask_adds() const { return ADDS && __any_sync(~0u, adds[0] | adds[1]); }
-    DEVICE bool mask_closes() const { return HAS_MASK && __any_sync(~0u, ~(bits[0] & bits[1]) << (32 - SCORES / 2)); }
+    // Asks for a block's bits, well before they are needed. Blocks must come in order.
+    DEVICE void prepare(int block) {
+        block = min(block, end_block - 1);
+#pragma unroll
+        for (int row = 0; HAS_MASK && row < 2; ++row) {
+            marks[row] = marks_in(spans[row], block);
+            bits[row] = marks[row] & MARK_OPENS ? ~0u : 0;
+            if (has_bits(marks[row])) bits[row] = first_bits[offset_of(row, p.bits) + block * BLOCK_WORDS];
+        }
+        fetch_spans(block + 1);
+    }
+
+    // What the mask does to a row in the prepared block, and to any of the warp's.
+    DEVICE bool adds_to(int row) const { return marks[row] & MARK_ADDS; }
+    DEVICE bool mask_adds() const { return ADDS && __any_sync(~0u, (marks[0] | marks[1]) & MARK_ADDS); }
+    DEVICE bool mask_closes() const { return HAS_MASK && __any_sync(~0u, (marks[0] | marks[1]) & MARK_CLOSES); }
 
     // Most blocks lie inside the band of every row of the warpgroup.
     DEVICE bool band_holds(int block) const {
@@ -59,7 +70,7 @@ struct Closing {
     }
 
     template <class Added> DEVICE void add(float (&scores)[SCORES], int i, Added added) const {
-        scores[i] = fmaf(scores[i], DEFERS_SCALE && adds[row_of(i)] ? p.single_scale : 1.f, cast<float>(added));
+        scores[i] = fmaf(scores[i], DEFERS_SCALE && adds_to(row_of(i)) ? p.single_scale : 1.f, cast<float>(added));
     }
 
     DEVICE void add_from_memory(int first_key, float (&scores)[SCORES]) const {
@@ -79,7 +90,7 @@ struct Closing {
     }
 
     DEVICE Pending pending() const {
-        const auto factor = [&](int row) { return DEFERS_SCALE && !adds[row] ? p.single_scale : 1.f; };
+        const auto factor = [&](int row) { return DEFERS_SCALE && !adds_to(row) ? p.single_scale : 1.f; };
         return {factor(0), factor(1)};
     }
 

@@ -131,7 +131,7 @@ impl Heads {
 
         let mask = matrices(scores.mask.map(|_| MASK))?;
         let packed = self.packed.map(|packed| packed.pack(launch, &mask, workspace, submit));
-        let [bits, reaches] = packed.transpose()?.unwrap_or_default();
+        let [bits, marks, reaches] = packed.transpose()?.unwrap_or_default();
         let carried = |first: u64, unit: u64, step: i64| {
             Matrices::new(
                 first,
@@ -162,7 +162,7 @@ impl Heads {
             .words([launch.resumes.into(), launch.finishes.into(), self.segment_keys(), phase])
             .divisors([segments]);
         let lse = matrices(scores.gives_lse.then(|| launch.windows.len() - 1))?;
-        for matrices in [out, q, k, v, mask, bits, reaches, lse, carried(carry, real, 0), states] {
+        for matrices in [out, q, k, v, mask, bits, marks, reaches, lse, carried(carry, real, 0), states] {
             params.matrices(&matrices);
         }
         let heads: u64 = q.batch().iter().product();

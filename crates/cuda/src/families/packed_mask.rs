@@ -11,8 +11,10 @@ use super::map::THREADS;
 use crate::command::{Command, Params};
 use crate::program::Program;
 
-/// The blocks of keys that a team of `mask_bits.cu` takes at a time, and the teams in a group.
-const ROUNDS: u64 = 8;
+/// As in `mask_marks.cuh`.
+const SPAN_BLOCKS: u64 = 8;
+const BLOCK_WORDS: u64 = 4;
+/// The spans that a group of `mask_bits.cu` takes at a time.
 const TEAMS: u64 = THREADS / 16;
 
 #[derive(Clone, Copy)]
@@ -33,56 +35,55 @@ impl PackedMask {
         }
     }
 
-    fn block_words(&self) -> u64 {
-        if self.dtype == DType::Bool { 4 } else { 8 }
-    }
-
-    /// In words: that of the bits, and that of the reaches, which follow them.
-    fn shapes(&self, extents: &[u64]) -> [[u64; 5]; 2] {
+    /// In words: those of the bits, the marks and the reaches, which follow one another.
+    fn shapes(&self, extents: &[u64]) -> [[u64; 5]; 3] {
         let [a, b, c, rows] = std::array::from_fn(|axis| if self.differs[axis] { extents[axis] } else { 1 });
-        let words = extents[KEYS].div_ceil(self.keys) * self.block_words();
-        [[a, b, c, rows, words], [a, b, c, rows.div_ceil(MMA_ROWS), 2]]
+        let blocks = extents[KEYS].div_ceil(self.keys);
+        [
+            [a, b, c, rows, blocks * BLOCK_WORDS],
+            [a, b, c, rows, blocks.div_ceil(SPAN_BLOCKS)],
+            [a, b, c, rows.div_ceil(MMA_ROWS), 2],
+        ]
     }
 
+    fn parts(&self, extents: &[u64]) -> [u64; 3] {
+        self.shapes(extents).map(|shape| shape.into_iter().fold(4, u64::saturating_mul))
+    }
+
+    /// A multiple of 8, for the sake of what follows.
     pub fn bytes(&self, extents: &[u64]) -> u64 {
-        let [bits, reaches] =
-            self.shapes(extents).map(|shape| shape.into_iter().fold(4, u64::saturating_mul));
-        bits.saturating_add(reaches)
+        self.parts(extents).into_iter().fold(7, u64::saturating_add) / 8 * 8
     }
 
-    /// Packs `mask` at the address `first`, and returns its bits and its reaches.
+    /// Packs `mask` at the address `first`, and returns its bits, its marks and its reaches.
     pub fn pack(
         &self,
         launch: &Launch,
         mask: &Matrices,
         first: u64,
         submit: &mut Submit<'_>,
-    ) -> Result<[Matrices; 2]> {
-        let keys = launch.piece.extents[KEYS];
-        let [bits @ [a, b, c, rows, words], reaches @ [.., groups, _]] = self.shapes(&launch.piece.extents);
-        let (items, blocks) = (a * b * c, keys.div_ceil(self.keys));
-        let second = first + items * rows * words * 4;
-        let mut run = |program: Program, groups: u64, params| {
-            submit(Command::new(
-                program.with("WORDS", self.block_words()),
-                groups.min(launch.groups),
-                THREADS,
-                params,
-            ))
+    ) -> Result<[Matrices; 3]> {
+        let extents = &launch.piece.extents;
+        let [bits, marks @ [a, b, c, rows, spans], reaches @ [.., groups, _]] = self.shapes(extents);
+        let (items, keys) = (a * b * c, extents[KEYS]);
+        let [bits_bytes, marks_bytes, _] = self.parts(extents);
+        let (second, third) = (first + bits_bytes, first + bits_bytes + marks_bytes);
+        let mut run = |program, groups: u64, params| {
+            submit(Command::new(program, groups.min(launch.groups), THREADS, params))
         };
 
-        let (spans, mut params) = (blocks.div_ceil(ROUNDS), Params::default());
-        let count = items * rows * spans;
-        params.words([first]).matrices(mask).divisors([a, b, c, rows, spans]).words([count, blocks, keys]);
+        let (count, mut params) = (items * rows * spans, Params::default());
+        params.words([first, second]).matrices(mask).divisors([a, b, c, rows, spans]);
+        params.words([count, keys.div_ceil(self.keys), keys]);
         let program = Program::new("tensor/mask_bits.cu").with("Mask", self.dtype).with("KEYS", self.keys);
-        run(program.with("ROUNDS", ROUNDS), count.div_ceil(TEAMS), params)?;
+        run(program, count.div_ceil(TEAMS), params)?;
 
         let mut params = Params::default();
-        params.words([second, first]).divisors([groups, blocks]).words([rows, items * groups]);
+        params.words([third, second]).divisors([groups, spans]).words([rows, items * groups]);
         run(Program::new("tensor/mask_reach.cu").with("GROUP", MMA_ROWS), items * groups, params)?;
         let matrices = |address, shape: &[u64]| {
             Layout::contiguous(shape).map(|dense| Matrices::new(address, dense.dims()))
         };
-        Ok([matrices(first, &bits)?, matrices(second, &reaches)?])
+        Ok([matrices(first, &bits)?, matrices(second, &marks)?, matrices(third, &reaches)?])
     }
 }

@@ -110,21 +110,26 @@ impl TensorAttention {
         params.words([query_tiles, items * query_tiles]);
 
         let line_bytes = |depth: u64| depth.div_ceil(BOX_WIDTH) * LINE_BYTES;
-        let stage_bytes = keys * (line_bytes(self.depth) + line_bytes(self.slices * self.value_depth));
+        let value_bytes = keys * line_bytes(self.slices * self.value_depth);
+        let stage_bytes = keys * line_bytes(self.depth) + value_bytes;
         let room = SHARED_BYTES - SHARED_OVERHEAD - queries * line_bytes(self.depth);
         let Heads { dtype, scores, is_split, .. } = self.heads;
         let mask_bytes = self.consumers * MMA_ROWS * line_bytes(keys);
         let copies_mask = scores.mask == Some(dtype)
             && TensorMap::can_load(&mask, Matrices::COLUMNS)
             && mask_bytes + LEAST_STAGES * stage_bytes <= room;
-        let stages = (room - if copies_mask { mask_bytes } else { 0 }) / stage_bytes;
+        let room = room - if copies_mask { mask_bytes } else { 0 };
+        // The values get what a mask leaves of a stage.
+        let stages = room / stage_bytes;
+        let value_stages = stages + u64::from(copies_mask && room % stage_bytes >= value_bytes);
         let [_, key_head, group, row, _] = mask.dims.map(|(_, stride)| stride);
         let shares_mask = copies_mask && !is_split && key_head == 0 && group == 0 && row != 0;
         let program = self
             .program("hopper/attention.cu")
             .with("SLICES", self.slices)
             .with("CONSUMERS", self.consumers)
-            .with("STAGES", stages.min(MOST_STAGES))
+            .with("KEY_STAGES", stages.min(MOST_STAGES))
+            .with("VALUE_STAGES", value_stages.min(MOST_STAGES))
             .with("CLUSTER", cluster)
             .with("COPIES_MASK", copies_mask)
             .with("HEADS_ABREAST", if shares_mask { HEADS_ABREAST } else { 1 })
