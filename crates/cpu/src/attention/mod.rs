@@ -7,6 +7,7 @@
 //! [`state`]. In f32, long rows add their state to one in f64 after each fixed segment of keys.
 
 mod adjust;
+mod blocking;
 mod rows;
 mod softmax;
 mod split;
@@ -20,10 +21,10 @@ use truespan_core::problem::attention::{
 };
 use truespan_core::{Bindings, Context, Kernel, KernelSpec, Limits, Result, Tiling, ensure};
 
+use self::blocking::Stream;
 use self::rows::Operands;
 use self::softmax::{Softmax, Step};
 use self::state::State;
-use self::stream::Stream;
 use crate::Cpu;
 use crate::gemm::crew::{self, Crew, product};
 use crate::gemm::matrix::Array;

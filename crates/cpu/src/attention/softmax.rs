@@ -19,6 +19,9 @@ const EXP2: [f64; 14] = {
     terms
 };
 
+/// Keys whose exponentials go side by side, since each is one long chain of dependent steps.
+const ABREAST: usize = 4;
+
 /// A weight is `2^(rate * (score - greatest))`. Scaling the difference, which is never positive,
 /// keeps every scale from overflowing.
 #[derive(Clone, Copy)]
@@ -84,7 +87,7 @@ pub unsafe fn step<V: Real>(step: &Step<'_>) {
                     }
                     let (rate, before) = (V::splat(softmax.rate()), V::load(state.greatest(row), V::LANES));
                     let greatest = greatest(scores, keys, before);
-                    let factor = exp2(before.sub(greatest).mul(rate), terms::<V>(false));
+                    let [factor] = exp2([before.sub(greatest).mul(rate)], terms::<V>(false));
                     let sum = V::load(state.sum(row), V::LANES)
                         .mul_add(factor, weigh(scores, keys, greatest, rate));
                     greatest.store(state.greatest(row), V::LANES);
@@ -119,27 +122,39 @@ unsafe fn greatest<V: Real>(scores: Matrix, keys: usize, before: V) -> V {
 /// Replaces scores by words of weights, and returns the sum of the weights as they were rounded.
 #[inline(always)]
 unsafe fn weigh<V: Real>(scores: Matrix, keys: usize, greatest: V, rate: V) -> V {
-    // SAFETY: the caller's; a word is written only after its scores were read.
+    // SAFETY: the caller's.
     unsafe {
-        let (one, terms) = (V::splat(V::Lane::ONE), terms::<V>(V::PAIRED));
-        let mut sum = V::zero();
-        for word in 0..keys.div_ceil(V::PER_WORD) {
-            let key = word * V::PER_WORD;
-            let mut weights = exp2(score::<V>(scores, key).sub(greatest).mul(rate), terms);
-            if V::PAIRED {
-                let second = if key + 1 < keys {
-                    exp2(score::<V>(scores, key + 1).sub(greatest).mul(rate), terms)
-                } else {
-                    V::zero()
-                };
-                weights = weights.pair(second);
-                sum = weights.dot(one.pair(one), sum);
-            } else {
-                sum = sum.add(weights);
-            }
-            weights.store(scores.at(word, 0), V::LANES);
+        let (mut sum, whole) = (V::zero(), keys - keys % ABREAST);
+        for key in (0..whole).step_by(ABREAST) {
+            weigh_few(scores, key..key + ABREAST, greatest, rate, &mut sum);
+        }
+        if whole < keys {
+            weigh_few(scores, whole..keys, greatest, rate, &mut sum);
         }
         sum
+    }
+}
+
+/// Takes at most [`ABREAST`] keys, from the start of a word.
+#[inline(always)]
+unsafe fn weigh_few<V: Real>(scores: Matrix, keys: Range<usize>, greatest: V, rate: V, sum: &mut V) {
+    // SAFETY: the caller's; a word is written only after its scores were read.
+    unsafe {
+        let (one, mut exponents) = (V::splat(V::Lane::ONE), [V::zero(); ABREAST]);
+        for (at, exponent) in exponents.iter_mut().enumerate() {
+            *exponent = score::<V>(scores, (keys.start + at).min(keys.end - 1)).sub(greatest).mul(rate);
+        }
+        let weights = exp2(exponents, terms::<V>(V::PAIRED));
+        for at in (0..ABREAST).step_by(V::PER_WORD).take_while(|&at| at < keys.len()) {
+            let mut word = weights[at];
+            if V::PAIRED {
+                word = word.pair(if at + 1 < keys.len() { weights[at + 1] } else { V::zero() });
+                *sum = word.dot(one.pair(one), *sum);
+            } else {
+                *sum = sum.add(word);
+            }
+            word.store(scores.at((keys.start + at) / V::PER_WORD, 0), V::LANES);
+        }
     }
 }
 
@@ -154,19 +169,28 @@ const fn terms<V: Real>(for_bf16: bool) -> usize {
 
 /// `2^x` for `x <= 0`: exactly 1 at 0, 0 below the normal numbers, and NaN for NaN.
 #[inline(always)]
-unsafe fn exp2<V: Real>(x: V, terms: usize) -> V {
+unsafe fn exp2<V: Real, const COUNT: usize>(mut x: [V; COUNT], terms: usize) -> [V; COUNT] {
     let bias = f64::from(V::Lane::EXPONENT_BIAS);
     // Adding this rounds to an integer, and leaves it as a biased exponent in the lowest bits.
     let rounder = (3u64 << (V::Lane::MANTISSA_BITS - 1)) as f64 + bias;
     // SAFETY: the caller's.
     unsafe {
-        let (x, rounder) = (V::splat(V::Lane::nearest(-bias)).max(x), V::splat(V::Lane::nearest(rounder)));
-        let rounded = x.add(rounder);
-        let fraction = x.sub(rounded.sub(rounder));
-        let mut series = V::splat(V::Lane::nearest(EXP2[terms - 1]));
-        for &term in EXP2[..terms - 1].iter().rev() {
-            series = series.mul_add(fraction, V::splat(V::Lane::nearest(term)));
+        let [least, rounder] = [V::splat(V::Lane::nearest(-bias)), V::splat(V::Lane::nearest(rounder))];
+        let mut fractions = x;
+        for (x, fraction) in x.iter_mut().zip(&mut fractions) {
+            let bounded = least.max(*x);
+            *x = bounded.add(rounder);
+            *fraction = bounded.sub(x.sub(rounder));
         }
-        series.mul(rounded.shift_to_exponent())
+        let mut series = [V::splat(V::Lane::nearest(EXP2[terms - 1])); COUNT];
+        for &term in EXP2[..terms - 1].iter().rev() {
+            for (series, fraction) in series.iter_mut().zip(fractions) {
+                *series = series.mul_add(fraction, V::splat(V::Lane::nearest(term)));
+            }
+        }
+        for (series, rounded) in series.iter_mut().zip(x) {
+            *series = series.mul(rounded.shift_to_exponent());
+        }
+        series
     }
 }

@@ -6,9 +6,9 @@
 use truespan_core::Result;
 
 use super::SEGMENT;
+use super::blocking::Stream;
 use super::rows::Operands;
 use super::state::{self, State};
-use super::stream::Stream;
 use crate::gemm::crew::{Crew, Shares, product};
 use crate::gemm::matrix::Matrix;
 use crate::simd::{Address, CACHE_LINE};

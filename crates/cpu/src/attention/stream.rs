@@ -8,27 +8,19 @@ use std::ops::Range;
 use truespan_core::problem::attention::{GROUP, KEYS, QUERIES};
 
 use super::adjust::{Adjustment, Effect};
+use super::blocking::{Stream, row_bytes};
 use super::rows::{Operands, Run};
 use super::softmax::Step;
 use super::state::{self, State};
 use super::{Recipe, SEGMENT};
 use crate::gemm::ahead::Runs;
-use crate::gemm::crew::{Regions, Shares, Worker, product};
+use crate::gemm::crew::Worker;
 use crate::gemm::matrix::{Matrix, unravel};
 use crate::gemm::output::{self, Target, Totals};
-use crate::gemm::size::{Size, Unit};
+use crate::gemm::size::Unit;
 use crate::gemm::tile::{Earlier, MOST_PANEL, Panels, Product};
-use crate::gemm::{CHUNK_WORDS, blocks, even_block, halve};
+use crate::gemm::{CHUNK_WORDS, blocks};
 use crate::simd::Address;
-
-/// Bytes of queries and states that stay in the second-level cache, for each byte of a vector.
-const TILE_BYTES_PER_VECTOR_BYTE: usize = 8 << 10;
-
-/// Units for each worker that even out rows of different lengths.
-const UNITS_PER_WORKER: usize = 4;
-
-/// Packing the keys for a unit costs as much as this many more rows.
-const PACKING_ROWS: usize = 16;
 
 /// Keys between two questions whether to stop.
 const KEYS_PER_POLL: usize = 2048;
@@ -36,15 +28,6 @@ const KEYS_PER_POLL: usize = 2048;
 /// The last two dims of `q`, `out` and the carry, and those of `k` and `v`.
 const ROW_DIMS: [usize; 2] = [QUERIES, QUERIES + 1];
 const KEY_DIMS: [usize; 2] = [2, 3];
-
-/// The blocking of one launch.
-pub struct Stream<'a> {
-    pub(super) recipe: &'a Recipe,
-    pub(super) size: Size,
-    workers: usize,
-    /// Rows in a unit, a multiple of the lanes.
-    pub(super) tile: usize,
-}
 
 /// The rows that one pair of products takes, and their part of the workspace.
 pub(super) struct Panel {
@@ -66,59 +49,7 @@ struct Block {
     is_masked: bool,
 }
 
-impl<'a> Stream<'a> {
-    pub fn new(recipe: &'a Recipe, size: Size, threads: usize, budget: usize) -> Self {
-        let routines = &recipe.forms.gemm;
-        let workers = size.workers(threads);
-        let cached = TILE_BYTES_PER_VECTOR_BYTE * routines.lanes * routines.word / row_bytes(recipe);
-        let parts = if workers > 1 { (UNITS_PER_WORKER * workers).div_ceil(size.items) } else { 1 };
-        let most = cached.min(size.rows.div_ceil(parts)).max(routines.panel);
-        let most = even_block(size.rows, most, routines.panel);
-        // A smaller tile may leave fewer workers idle in the last round.
-        let time = |&tile: &usize| {
-            let rounds = product([size.items, size.rows.div_ceil(tile)]).div_ceil(workers);
-            rounds.saturating_mul(tile + PACKING_ROWS)
-        };
-        let tile = (most / 2..=most).rev().step_by(routines.panel).min_by_key(time).unwrap_or(most);
-        let mut stream =
-            Self { recipe, size, workers, tile: tile.min(size.rows.next_multiple_of(routines.lanes)) };
-        while stream.shares().total_bytes() > budget {
-            match &mut stream {
-                Self { tile, .. } if *tile > routines.panel => *tile = halve(*tile, routines.panel),
-                Self { workers: workers @ 2.., .. } => *workers /= 2,
-                Self { tile, .. } if *tile > routines.lanes => *tile = halve(*tile, routines.lanes),
-                _ => break,
-            }
-        }
-        stream
-    }
-
-    /// The workspace of the smallest blocking.
-    pub fn least_bytes(recipe: &Recipe, size: Size) -> usize {
-        Stream { recipe, size, workers: 1, tile: recipe.forms.gemm.lanes }.regions().bytes()
-    }
-
-    pub fn shares(&self) -> Shares {
-        self.size.shares([self.tile, self.size.columns], self.workers, self.regions().bytes())
-    }
-
-    /// Room for rows in a panel.
-    pub(super) fn width(&self) -> usize {
-        self.tile.min(self.recipe.forms.gemm.panel)
-    }
-
-    /// The panels, the packed keys, the packed values, and the scores with their shrinking factors.
-    fn regions(&self) -> Regions<4> {
-        let (recipe, routines) = (self.recipe, &self.recipe.forms.gemm);
-        let keys = recipe.block.min(self.size.columns);
-        Regions([
-            product([self.tile.next_multiple_of(self.width()), row_bytes(recipe)]),
-            product([keys, routines.row_pitch(recipe.depth)]),
-            product([recipe.value_depth, routines.row_pitch(keys)]),
-            (keys + 1) * self.width() * routines.word,
-        ])
-    }
-
+impl Stream<'_> {
     fn panels(&self, rows: Range<usize>, room: Address) -> impl Iterator<Item = Panel> + Clone {
         let Recipe { depth, value_depth, ref forms, .. } = *self.recipe;
         let (width, word) = (self.width(), forms.gemm.word);
@@ -154,8 +85,7 @@ impl<'a> Stream<'a> {
     /// # Safety
     /// The operands must exist over the size, and the worker must have the bytes of [`Self::shares`].
     pub unsafe fn run(&self, operands: &Operands<'_>, unit: usize, worker: &Worker<'_>) {
-        // Later queries see more keys, so they go first.
-        let unit = self.size.unit([self.tile, self.size.columns], self.shares().units - 1 - unit);
+        let Some(unit) = self.unit(unit) else { return };
         let (head, panels) = self.place(operands, unit.item, unit.rows.clone(), worker);
         // SAFETY: the caller's.
         unsafe {
@@ -431,10 +361,4 @@ impl<'a> Stream<'a> {
             });
         }
     }
-}
-
-/// Bytes of a row's packed query and states.
-fn row_bytes(recipe: &Recipe) -> usize {
-    let routines = &recipe.forms.gemm;
-    routines.words(recipe.depth).saturating_mul(routines.word).saturating_add(recipe.state_bytes())
 }
