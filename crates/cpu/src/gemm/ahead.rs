@@ -1,5 +1,7 @@
 //! Fetches what will be needed next into the cache, a few lines at a time between multiplications.
 
+use std::ops::Range;
+
 use super::matrix::Matrix;
 use crate::simd::{Address, CACHE_LINE};
 
@@ -22,6 +24,17 @@ pub fn distance(group: usize, bytes: usize, stride: isize) -> isize {
         (IN_RUNS / group).max(LEAST_IN_RUN) as isize
     } else {
         stride.wrapping_mul((group * IN_GROUPS.div_ceil(group * bytes)) as isize)
+    }
+}
+
+/// For such a loop that multiplies for as long as it reads: the distance from its `chunk` of each run to the
+/// next that it will take.
+#[inline(always)]
+pub fn distance_to_chunk(group: usize, bytes: usize, stride: isize, chunk: Range<usize>) -> isize {
+    match chunk {
+        _ if bytes <= LONG_RUN => distance(group, bytes, stride),
+        Range { start, end } if end < bytes => (end - start) as isize,
+        Range { start, .. } => stride.wrapping_mul(group as isize).wrapping_sub_unsigned(start),
     }
 }
 

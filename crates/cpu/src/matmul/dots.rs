@@ -4,6 +4,7 @@
 //! added in f64.
 
 use std::array::from_fn;
+use std::ops::Range;
 
 use super::batch::Item;
 use crate::gemm::crew::{Regions, Shares, Worker};
@@ -153,7 +154,20 @@ pub unsafe fn block<V: Real, E: Element<V>>(block: &Block) {
 unsafe fn groups<V: Real, E: Element<V>, const R: usize, const C: usize>(block: &Block) {
     let &Block { left, right, extents: [rows, columns], depth, totals } = block;
     let words = depth.div_ceil(V::PER_WORD);
-    let ahead = ahead::distance(R, depth * E::SIZE, left.strides[0]);
+    // Each pass over a chunk fetches its share of the next, so that the memory never idles.
+    let passes = if C > 2 { columns.div_ceil(C) } else { 1 };
+    let word_bytes = V::PER_WORD * E::SIZE;
+    let fetched = (V::LANES * word_bytes).div_ceil(passes);
+    let lag = V::LANES * word_bytes - fetched;
+    let distance = move |chunk: &Range<usize>| match C {
+        1 | 2 => ahead::distance(R, depth * E::SIZE, left.strides[0]),
+        _ => ahead::distance_to_chunk(
+            R,
+            depth * E::SIZE,
+            left.strides[0],
+            chunk.start * word_bytes..chunk.end * word_bytes,
+        ),
+    };
     // SAFETY: the caller's; every index stays inside the extents.
     unsafe {
         V::enter(
@@ -162,7 +176,9 @@ unsafe fn groups<V: Real, E: Element<V>, const R: usize, const C: usize>(block: 
                 for group in blocks(0..rows, R) {
                     let lines: [_; R] = from_fn(|at| left.from((group.start + at).min(group.end - 1), 0));
                     for chunk in blocks(0..words, CHUNK_VECTORS * V::LANES) {
-                        for columns in blocks(0..columns, C) {
+                        let (next, share) = (distance(&chunk), chunk.len() / V::LANES * fetched);
+                        for (pass, columns) in blocks(0..columns, C).enumerate() {
+                            let mut ahead = next.wrapping_add_unsigned(pass * share);
                             let others: [_; C] =
                                 from_fn(|at| right.from((columns.start + at).min(columns.end - 1), 0));
                             let mut sums = [[V::zero(); C]; R];
@@ -177,6 +193,7 @@ unsafe fn groups<V: Real, E: Element<V>, const R: usize, const C: usize>(block: 
                                     &mut sums,
                                 );
                                 word += V::LANES;
+                                ahead = ahead.wrapping_sub_unsigned(lag);
                             }
                             if word < chunk.end {
                                 step::<V, E, R, C>(
