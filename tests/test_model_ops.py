@@ -211,7 +211,7 @@ def test_attention(options, meaning, device):
 def test_a_mask_whose_rows_open_far_apart(depth, additive, device):
     """Each row has a band of its own, with whole blocks closed, open, added to and mixed."""
     q, k, v = (normal(1, heads, length, depth).half() for heads, length in [(2, 300), (1, 4104), (1, 4104)])
-    v, keys = v.flip(2), torch.arange(4104)
+    v, keys = v.flip(2), torch.arange(4104)  # The seed is the shape, so v would equal k.
     along = keys - 12 * torch.arange(300)[:, None]
     keeps = (along >= 0) & (along < 900) & (keys != 2100)
     added = (normal(300, 4104) * (along > 500) * additive).half()

@@ -5,7 +5,7 @@ use crate::gemm::crew::{Regions, Shares, product};
 use crate::gemm::size::{Size, Unit};
 use crate::gemm::{blocks, even_block, halve};
 
-/// Bytes of queries and states that stay in the second-level cache.
+/// Bytes of queries and states in a tile. More would pack the keys less often, but outgrow a second-level cache.
 const TILE_BYTES: usize = 512 << 10;
 
 /// Units for each worker that even out rows of different lengths.
@@ -69,8 +69,8 @@ impl<'a> Stream<'a> {
         self.size.shares([self.tile, self.size.columns], self.workers, self.regions().bytes())
     }
 
-    /// How many tiles at the end are cut, and into how many units each. Cores differ in speed, so
-    /// each of many waits about half a unit for the last.
+    /// How many tiles at the end are cut, and into how many units each. Workers finish up to a unit
+    /// apart, so small last units shorten their wait. Two workers wait too little to repay the packing.
     fn last_round(&self, &Shares { workers, units, .. }: &Shares) -> (usize, usize) {
         let parts = self.tile.div_ceil(self.width()).min(LAST_PARTS);
         (if workers > 2 && units > workers { workers } else { 0 }, parts)

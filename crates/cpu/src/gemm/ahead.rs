@@ -27,8 +27,8 @@ pub fn distance(group: usize, bytes: usize, stride: isize) -> isize {
     }
 }
 
-/// For such a loop that multiplies for as long as it reads: the distance from its `chunk` of each run to the
-/// next that it will take.
+/// As [`distance`], for a loop that spends as long on arithmetic as on reading. In long runs it is from the
+/// `chunk` at hand to the next that the loop will take.
 #[inline(always)]
 pub fn distance_to_chunk(group: usize, bytes: usize, stride: isize, chunk: Range<usize>) -> isize {
     match chunk {

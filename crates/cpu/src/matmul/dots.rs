@@ -154,8 +154,8 @@ pub unsafe fn block<V: Real, E: Element<V>>(block: &Block) {
 unsafe fn groups<V: Real, E: Element<V>, const R: usize, const C: usize>(block: &Block) {
     let &Block { left, right, extents: [rows, columns], depth, totals } = block;
     let words = depth.div_ceil(V::PER_WORD);
-    // Each pass over a chunk fetches its share of the next, so that the memory never idles.
-    let passes = if C > 2 { columns.div_ceil(C) } else { 1 };
+    // With over two columns, each pass over a chunk fetches its share of the next, so that memory never idles.
+    let passes = if C > 2 { columns.div_ceil(C).max(1) } else { 1 };
     let word_bytes = V::PER_WORD * E::SIZE;
     let fetched = (V::LANES * word_bytes).div_ceil(passes);
     let lag = V::LANES * word_bytes - fetched;

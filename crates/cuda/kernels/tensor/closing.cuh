@@ -27,7 +27,7 @@ struct Closing {
     int first_row, end_block;
     const Mask* mask;
     const u32 *first_bits, *first_marks;
-    // Of the block that was prepared, and the spans that hold the marks of the next.
+    // Of the block that was prepared, with later blocks' marks above its own; and the spans that hold the next's.
     u32 bits[2], marks[2], spans[2];
 
     DEVICE Closing(const Heads& p, const Coordinates<3>& at, int first_row, int first_block, int end_block)
@@ -45,7 +45,7 @@ struct Closing {
         for (int row = 0; HAS_MASK && row < 2; ++row) spans[row] = first_marks[offset_of(row, p.marks) + min(block, end_block - 1) / SPAN_BLOCKS];
     }
 
-    // Asks for a block's bits, well before they are needed. Blocks must come in order.
+    // Asks for a block's bits, well before they are needed. Blocks must come one after another, from the first.
     DEVICE void prepare(int block) {
         block = min(block, end_block - 1);
 #pragma unroll

@@ -19,7 +19,7 @@ CHECK_PARAMS(Params);
 
 using Keys = Run<Mask, EACH>;
 
-// The elements in a word are tested together, since one by one that takes longer than to read them. A test
+// The elements in a word are tested together, since testing each is slower than reading it. A test
 // leaves its answer in each element's highest bit.
 constexpr int WIDTH = 8 * sizeof(Mask), PER_WORD = 32 / WIDTH;
 constexpr u32 LOWEST = ~0u / (~0u >> (32 - WIDTH)), HIGHEST = LOWEST << (WIDTH - 1);

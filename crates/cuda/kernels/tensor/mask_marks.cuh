@@ -1,6 +1,6 @@
 // The packed form of a mask. Each block of KEYS keys of a row has marks, which say what the mask does to it.
 // A block that has both open and closed keys also has four words, one for each thread that shares the row,
-// with a bit for each of that thread's keys that is open. The words of other blocks are never touched.
+// with a bit for each of that thread's keys that is open. The words of other blocks are neither written nor read.
 #pragma once
 #include "elements.cuh"
 

@@ -50,7 +50,7 @@ impl PackedMask {
         self.shapes(extents).map(|shape| shape.into_iter().fold(4, u64::saturating_mul))
     }
 
-    /// A multiple of 8, for the sake of what follows.
+    /// A multiple of 8, so that the states after it are aligned.
     pub fn bytes(&self, extents: &[u64]) -> u64 {
         self.parts(extents).into_iter().fold(7, u64::saturating_add) / 8 * 8
     }

@@ -119,8 +119,8 @@ impl TensorAttention {
             && TensorMap::can_load(&mask, Matrices::COLUMNS)
             && mask_bytes + LEAST_STAGES * stage_bytes <= room;
         let room = room - if copies_mask { mask_bytes } else { 0 };
-        // The values get what a mask leaves of a stage.
         let stages = room / stage_bytes;
+        // A copied mask may leave room for one more stage of values, though not of keys.
         let value_stages = stages + u64::from(copies_mask && room % stage_bytes >= value_bytes);
         let [_, key_head, group, row, _] = mask.dims.map(|(_, stride)| stride);
         let shares_mask = copies_mask && !is_split && key_head == 0 && group == 0 && row != 0;
