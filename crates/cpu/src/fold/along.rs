@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use truespan_core::formula::{Reduction, State};
 use truespan_core::problem::fold::track;
 
-use super::{Kept, LINES, PlainSum, Task};
+use super::{FoldRuns, Kept, LINES, Task};
 use crate::autovec::{Routine, load, store};
 use crate::number::Plain;
 use crate::walk::{Buffer, Nest};
@@ -27,9 +27,9 @@ impl<N: Plain> Routine<usize> for Along<N> {
             places[count] = place;
             count += 1;
         });
-        if let Some(plain_sum) = task.fold.plain_sum {
-            // SAFETY: as above, and a plain sum is of numbers of this type.
-            return unsafe { sum_plainly(task, plain_sum, &places[..count]) };
+        if let Some(fold_runs) = task.fold.fold_runs {
+            // SAFETY: as above, and the routine is for numbers of this type.
+            return unsafe { stream(task, fold_runs, &places[..count]) };
         }
         task.fold.folding.reduction.specialised(
             #[inline(always)]
@@ -39,28 +39,24 @@ impl<N: Plain> Routine<usize> for Along<N> {
     }
 }
 
-unsafe fn sum_plainly<N: Plain>(
-    task: &Task<'_, N>,
-    PlainSum(sum): PlainSum,
-    places: &[[usize; track::COUNT]],
-) {
+unsafe fn stream<N: Plain>(task: &Task<'_, N>, fold_runs: FoldRuns, places: &[[usize; track::COUNT]]) {
     let (fold, length, step) = (task.fold, task.length, task.steps[track::X]);
     let Some(converter) = fold.converters[track::X] else { return };
     let is_in_place = converter.is_direct() && step == size_of::<N>() as isize;
-    let (mut room, mut sums, mut line) = (Buffer::new(), [N::default(); LINES], 0);
-    // SAFETY: the caller's, and there is a sum for each place.
+    let (mut room, mut totals, mut line) = (Buffer::new(), [N::default(); LINES], 0);
+    // SAFETY: the caller's, and there is a total for each place.
     unsafe {
         for group in places.chunk_by(|earlier, later| {
             is_in_place && later[track::X] == earlier[track::X] + length * size_of::<N>()
         }) {
             let x = converter.read(&Nest::of(group[0][track::X], [(length, step)]), room.address());
-            sum(x, [group.len(), length], sums[line..].as_mut_ptr() as usize);
+            fold_runs(x, [group.len(), length], totals[line..].as_mut_ptr() as usize);
             line += group.len();
         }
         let (reduction, count) = (fold.folding.reduction, N::from_count(length));
         let total_of = |line: usize| {
             task.kept(
-                [count, reduction.settled(sums[line], count)[0], count, count],
+                [count, reduction.settled(totals[line], count)[0], count, count],
                 places[line][track::CHUNK],
             )
         };

@@ -6,7 +6,7 @@
 mod across;
 mod along;
 mod join;
-mod plain_sum;
+mod streams;
 
 use std::marker::PhantomData;
 
@@ -16,7 +16,7 @@ use truespan_core::problem::Problem;
 use truespan_core::problem::fold::{Chunking, Folding, OUT, Sweep, X, track};
 use truespan_core::{Bindings, Context, DType, Kernel, KernelSpec, Result};
 
-use self::plain_sum::PlainSum;
+use self::streams::{FoldRuns, Streams};
 use crate::autovec::{Compiled, compiled, load, store};
 use crate::map::cast::Converter;
 use crate::number::{Plain, with_number};
@@ -71,7 +71,7 @@ struct Fold<'a, N> {
     /// For the output, `x`, the weight and the bias.
     converters: [Option<Converter>; 4],
     routine: Compiled<usize>,
-    plain_sum: Option<PlainSum>,
+    fold_runs: Option<FoldRuns>,
     number: PhantomData<N>,
 }
 
@@ -113,8 +113,8 @@ impl<'a, N: Plain> Fold<'a, N> {
         } else {
             compiled::<across::Across<N>, _, _>(isa)
         };
-        let is_plain_sum = matches!(folding.reduction, Reduction::Sum | Reduction::Mean);
-        let plain_sum = instantiate(isa.for_streaming(), numbers).filter(|_| is_plain_sum);
+        let fold_runs = instantiate(isa.for_streaming(), numbers)
+            .and_then(|streams: Streams| streams.of(folding.reduction));
         Ok(Self {
             cpu,
             problem,
@@ -124,7 +124,7 @@ impl<'a, N: Plain> Fold<'a, N> {
             is_along,
             converters,
             routine,
-            plain_sum,
+            fold_runs,
             number: PhantomData,
         })
     }
