@@ -242,6 +242,36 @@ def test_merge_attention(layout, device):
     assert_close(ts.merge_attention(outputs, lses, return_lse=True, device=device), (laid(out), lse))
 
 
+@pytest.mark.parametrize("index_type", ["i4", "i8"])
+@pytest.mark.parametrize("repeats", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((150_000,), 0), ((50_000, 3), 0), ((150, 1100), 1), ((9, 1000, 17), 1)]
+)
+def test_indices_enough_to_share_among_threads(shape, axis, repeats, index_type, shared_device):
+    generator, length = np.random.default_rng(0), shape[axis]
+    indices = generator.choice(length, length, replace=repeats) - length * generator.integers(2, size=length)
+    x, updates = generator.integers(-99, 99, (2, *shape)).astype("f4")
+    given, place = (x, indices.astype(index_type)), {"axis": axis, "device": shared_device}
+    replaced, added, at = x.copy(), x.copy(), (slice(None),) * axis + (indices,)
+    replaced[at] = updates
+    np.add.at(added, at, updates)
+    assert_same(ts.take(*given, **place), x[at])
+    assert_same(ts.scatter(*given, updates, **place), replaced)
+    assert_same(ts.scatter(*given, updates, reduce="add", **place), added)
+
+
+@pytest.mark.parametrize("name", ["max", "min"])
+@pytest.mark.parametrize("odd", [[np.nan], [np.inf, -np.inf], [np.nan, np.inf], [-3e38, -3e38, 3e38, 3e38]])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_an_extreme_sees_an_odd_value_anywhere(name, odd, axis, shared_device):
+    x, row = np.asarray(normal(203, 101)), np.arange(0, 202, 2)
+    for shift, value in enumerate(odd):
+        x[row, (row // 2 + 8 * shift) % 101] = value
+    np.testing.assert_array_equal(
+        getattr(ts, name)(x, axis, device=shared_device), getattr(np, name)(x, axis)
+    )
+
+
 def test_arange(device):
     assert_same(ts.arange(5, device=device), np.arange(5))
     assert_same(ts.arange(3000, "f16", device=device), np.arange(3000).astype("f2"))
