@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
@@ -125,6 +125,23 @@ def scatter(bench: Bench) -> Contest:
     return moving(ours, lambda: theirs.index_copy_(0, indices, updates), 2 * x.nbytes)
 
 
+def single_elements(bench: Bench, kind: Literal["take", "scatter", "add"]) -> Contest:
+    """Four random indices for each element. Updates that meet are equal, since a peer may keep any."""
+    length = bench.size(cuda=2**22, cpu=2**20)
+    x, other = (bench.random(length, dtype=torch.float32) for _ in range(2))
+    indices = torch.randint(length, (4 * length,), device=bench.device)
+    updates = other[indices]
+    ours, peer = {
+        "take": (partial(ts.take, x, indices), partial(x.index_select, 0, indices)),
+        "scatter": (partial(ts.scatter, x, indices, updates), partial(x.index_copy, 0, indices, updates)),
+        "add": (
+            partial(ts.scatter, x, indices, updates, reduce="add"),
+            partial(x.index_add, 0, indices, updates),
+        ),
+    }[kind]
+    return moving(ours, peer, indices.nbytes + updates.nbytes + x.nbytes)
+
+
 def upsample(bench: Bench) -> Contest:
     x = video(bench)[..., ::2, ::2].contiguous()
     ours = partial(ts.upsample, x, (1, 2, 2))
@@ -138,19 +155,28 @@ def pool(bench: Bench, op: Any, peer: Any) -> Contest:
     return moving(partial(op, x, 2), lambda: peer(x, 2), x.nbytes * 5 // 4)
 
 
-def conv(bench: Bench, last: bool = False) -> Contest:
+def conv(bench: Bench, last: bool = False, mode: Literal["constant", "edge"] = "constant") -> Contest:
+    """The peer pads with zeros in either mode, since for any other it would first copy the video."""
     x = video(bench, last, frames_on_cpu=3)[..., : None if bench.cuda else 48, : None if bench.cuda else 108]
     x = x.contiguous(memory_format=torch.channels_last_3d if last else torch.contiguous_format)
     w = bench.random(128, 3, 3, 3, 128).movedim(-1, 1) if last else bench.random(128, 128, 3, 3, 3)
-    ours = partial(ts.conv, x, w, padding=1)
+    ours = partial(ts.conv, x, w)
     if last:
-        ours = partial(ts.conv, x.movedim(1, -1), w.movedim(1, -1), padding=1, layout="channels_last")
+        ours = partial(ts.conv, x.movedim(1, -1), w.movedim(1, -1), layout="channels_last")
+    ours = partial(ours, padding=1, padding_mode=mode)
 
     def peer() -> Any:
         y = F.conv3d(x, w, padding=1)
         return y.movedim(1, -1) if last else y
 
-    return Contest(ours, {"cuDNN" if bench.cuda else "PyTorch": peer}, "gemm", 2 * x.numel() * 128 * 27)
+    def last_frame_agrees() -> bool:
+        expected = F.conv3d(F.pad(x[:, :, -2:], (1, 1, 1, 1, 0, 1), "replicate"), w)
+        return agree((ours().movedim(-1, 1) if last else ours())[:, :, -1:], expected)
+
+    peers: dict[str, Work] = {"cuDNN" if bench.cuda else "PyTorch": peer}
+    return Contest(
+        ours, peers, "gemm", 2 * x.numel() * 128 * 27, last_frame_agrees if mode == "edge" else None
+    )
 
 
 def depthwise(bench: Bench, last: bool = False) -> Contest:
@@ -257,6 +283,8 @@ ROWS = [
     memory_bound("sum-rows", reduction(ts.sum, torch.sum, 1)),
     memory_bound("sum-short-rows", reduction(ts.sum, torch.sum, 1, width=16)),
     memory_bound("sum-columns", reduction(ts.sum, torch.sum, 0)),
+    memory_bound("max-rows", reduction(ts.max, torch.amax, 1)),
+    memory_bound("max-columns", reduction(ts.max, torch.amax, 0)),
     memory_bound("argmax", reduction(ts.argmax, torch.argmax, 1)),
     memory_bound("cumsum", partial(cumsum, axis=1)),
     memory_bound("softmax", softmax, 0.85),
@@ -264,17 +292,22 @@ ROWS = [
     memory_bound("softmax-long-rows", long_softmax),
     memory_bound("layer-norm", partial(norm, width=1152, op=ts.layer_norm, peer=F.layer_norm)),
     memory_bound("rms-norm", partial(norm, width=5376, op=ts.rms_norm, peer=F.rms_norm), 0.85),
-    memory_bound("rms-norm-heads", partial(norm, width=128, op=ts.rms_norm, peer=F.rms_norm)),
+    memory_bound("rms-norm-heads", partial(norm, width=128, op=ts.rms_norm, peer=F.rms_norm), 0.85),
     memory_bound("group-norm", group_norm, 0.8),
-    memory_bound("group-norm-last", partial(group_norm, last=True)),
+    memory_bound("group-norm-last", partial(group_norm, last=True), 0.8),
     memory_bound("take", take),
     memory_bound("scatter", scatter),
+    Row("take-elements", partial(single_elements, kind="take"), None, Target(1.0)),
+    Row("scatter-elements", partial(single_elements, kind="scatter"), None, Target(1.0)),
+    Row("scatter-add-elements", partial(single_elements, kind="add"), None, Target(1.0)),
     memory_bound("upsample", upsample, 0.85),
     memory_bound("max-pool", partial(pool, op=ts.max_pool, peer=F.max_pool2d)),
     memory_bound("avg-pool", partial(pool, op=ts.avg_pool, peer=F.avg_pool2d)),
     memory_bound("uniform", uniform),
     Row("conv", conv, Target(1.1)),
     Row("conv-last", partial(conv, last=True), Target(0.9)),
+    Row("conv-edge", partial(conv, mode="edge"), Target(1.1)),
+    Row("conv-edge-last", partial(conv, last=True, mode="edge"), Target(0.9)),
     memory_bound("conv-depthwise", depthwise),
     memory_bound("conv-depthwise-last", partial(depthwise, last=True)),
     Row("attention-masked", partial(masked, kind="bool"), *_OVER_OPEN_KEYS),

@@ -41,7 +41,7 @@ impl Queue {
 
     pub fn submit(&self, command: &Command, stream: Stream) -> Result<()> {
         let function = self.function(command)?;
-        let maps = command.maps.iter().map(|map| map.encode()).collect::<Result<SmallVec<[_; 4]>>>()?;
+        let maps = command.maps.iter().map(|map| map.encode()).collect::<Result<SmallVec<[_; 5]>>>()?;
         let mut arguments: SmallVec<[*mut c_void; 5]> =
             maps.iter().map(|map| ptr::from_ref(map).cast_mut().cast()).collect();
         arguments.push(command.params.as_words().as_ptr().cast_mut().cast());

@@ -1,8 +1,9 @@
 // Conv of halves on Hopper, as a product of output channels by positions. Each 64 columns of a tile are a
 // run of neighbours along W, so at any tap their input is one box, whose padding the copy engine fills
-// with zeros. The blocks of a cluster take other runs, and each loads its share of the weights for all.
+// with zeros. A box that holds any other padding is put together from smaller ones. The blocks of a cluster
+// take other runs, and each loads its share of the weights for all.
 //
-// Set by the host: what conv_epilogue.cuh and its headers need; CARRIES, THREADS, SHARED_BYTES.
+// Set by the host: what conv_epilogue.cuh and its headers need; OCTET, CARRIES, THREADS, SHARED_BYTES.
 #include "conv_epilogue.cuh"
 
 struct Params : Images {
@@ -21,7 +22,31 @@ template <class Visit> DEVICE void for_each_tile(const Params& p, Visit visit) {
         visit(int(index % u32(p.channel_tiles) * TILE_M), (index / u32(p.channel_tiles) * CLUSTER + rank_in_cluster()) * COLUMN_BOXES);
 }
 
-DEVICE void produce(const Params& p, const TensorMap& x, const TensorMap& w, Stages ring) {
+// The input in boxes of a run, of OCTET positions, and of one.
+struct InputMaps { const TensorMap &runs, &octets, &lines; };
+
+// The producer has given up the registers that a call may use.
+DEVICE int source_along(const Params& p, int dim, int position) { return source_of<int, false>(position, p.sampling[dim].length); }
+
+// Loads the lines from `first` on along W. Only `count` of them reach the output.
+DEVICE void load_run(const Params& p, u32 to, InputMaps x, int channel, int first, int count, Item item, Barrier full) {
+    const auto is_plain = [&](int from, int end) {
+        return !PADS_WITH_ELEMENTS || from >= count || (first + from >= 0 && first + min(end, count) <= int(p.sampling[2].length));
+    };
+    if (is_plain(0, BOX_WIDTH)) return load_box(to, x.runs, channel, first, item, full);
+#pragma unroll 1
+    for (int octet = 0; octet < BOX_WIDTH; octet += OCTET) {
+        if (is_plain(octet, octet + OCTET)) {
+            load_box(to + octet * LINE_BYTES, x.octets, channel, first + octet, item, full);
+            continue;
+        }
+#pragma unroll 1
+        for (int line = octet; line < octet + OCTET; ++line)
+            load_box(to + line * LINE_BYTES, x.lines, channel, source_along(p, 2, first + line), item, full);
+    }
+}
+
+DEVICE void produce(const Params& p, InputMaps x, const TensorMap& w, Stages ring) {
     const int taps = p.taps[0].value * p.taps[1].value * p.taps[2].value;
     for_each_tile(p, [&](int first_channel, u32 first_run) {
         for (int channel = 0; channel < int(p.in_channels); channel += STEP)
@@ -39,8 +64,9 @@ DEVICE void produce(const Params& p, const TensorMap& x, const TensorMap& w, Sta
                     const auto read = [&](int dim, int at) {
                         return at * int(p.sampling[dim].step) + tap.at[dim] * int(p.sampling[dim].dilation) + int(p.sampling[dim].shift);
                     };
-                    const Item item(run.at[0], read(0, run.at[1]), read(1, run.at[2]));
-                    load_box(ring.data() + (CONSUMERS + box) * BOX_BYTES, x, channel, read(2, run.at[3] * BOX_WIDTH), item, ring.full());
+                    const Item item(run.at[0], source_along(p, 0, read(0, run.at[1])), source_along(p, 1, read(1, run.at[2])));
+                    const int column = run.at[3] * BOX_WIDTH, count = int(p.positions[3].value) - column;
+                    load_run(p, ring.data() + (CONSUMERS + box) * BOX_BYTES, x, channel, read(2, column), count, item, ring.full());
                 }
             }
     });
@@ -93,9 +119,9 @@ DEVICE void consume(const Params& p, const TensorMap& out, Stages ring, int cons
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTER)
-hopper_conv(const __grid_constant__ TensorMap x, const __grid_constant__ TensorMap w, const __grid_constant__ TensorMap out,
-            const __grid_constant__ Params p) {
+hopper_conv(const __grid_constant__ TensorMap runs, const __grid_constant__ TensorMap octets, const __grid_constant__ TensorMap lines,
+            const __grid_constant__ TensorMap w, const __grid_constant__ TensorMap out, const __grid_constant__ Params p) {
     const u32 stages = aligned_shared_memory(), store_buffers = stages + Stages::DATA_BYTES;
     const Stages ring(stages, store_buffers + STORE_BUFFER_BYTES);
-    take_roles(ring, [&] { produce(p, x, w, ring); }, [&](int consumer) { consume(p, out, ring, consumer, store_buffers); });
+    take_roles(ring, [&] { produce(p, {runs, octets, lines}, w, ring); }, [&](int consumer) { consume(p, out, ring, consumer, store_buffers); });
 }

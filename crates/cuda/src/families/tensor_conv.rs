@@ -24,6 +24,8 @@ const LEAST_CHANNELS: u64 = 4;
 /// A Hopper tile's output channels, in consumers, and its runs of positions.
 const CONSUMERS: u64 = 2;
 const RUNS: u64 = 4;
+/// A run at a padded end of a line is loaded this many positions at a time, or one by one.
+const OCTET: u64 = 8;
 /// Positions of a launch along each axis, so that its runs can be counted in 31 bits.
 const MOST_POSITIONS: [u64; 4] = [1 << 8, 1 << 6, 1 << 10, 1 << 12];
 
@@ -41,12 +43,13 @@ fn suits_copy_engine(problem: &Problem) -> bool {
     let is_narrow = |(dim, tap): (usize, usize)| {
         problem.operands[X].dims[dim].halo().is_some_and(|halo| {
             let reach = halo.unbounded(extents[dim], extents[tap]).unsigned_abs().max(halo.before);
-            reach < LONGEST_DIM && (dim != SPACE[2] || halo.step == 1)
+            // A mode that mirrors or wraps counts from up to two lengths on.
+            let turn = if halo.mode == PadMode::Constant { 0 } else { problem.operands[X].dims[dim].extent };
+            reach < LONGEST_DIM && turn < LONGEST_DIM / 2 && (dim != SPACE[2] || halo.step == 1)
         })
     };
     let width = extents[SPACE[2]];
-    conv::mode(problem) == PadMode::Constant
-        && SPACE.into_iter().zip(TAPS).all(is_narrow)
+    SPACE.into_iter().zip(TAPS).all(is_narrow)
         && width / 5 >= width.next_multiple_of(BOX_WIDTH) / 8
         && extents[IN_CHANNELS] > BOX_WIDTH / 2
 }
@@ -99,15 +102,16 @@ impl<'a> TensorConv<'a> {
         let spacing = |&dim: &usize| out.dims[dim].1.unsigned_abs().wrapping_sub(1);
         let unit = std::cmp::min_by_key(Matrices::ROWS, Matrices::COLUMNS, spacing);
         let stores_boxes = TensorMap::can_store(&out, unit);
-        let [x_map, w_map] =
-            [image, filters].map(|matrices| TensorMap::new(&matrices, Matrices::COLUMNS, BOX_WIDTH));
-        // A kernel that stores element by element never reads its third map.
+        let x_maps = [BOX_WIDTH, OCTET, 1].map(|lines| TensorMap::new(&image, Matrices::COLUMNS, lines));
+        let w_map = TensorMap::new(&filters, Matrices::COLUMNS, BOX_WIDTH);
+        // A kernel that stores element by element never reads its last map.
         let out_map = if stores_boxes { TensorMap::new(&out, unit, BOX_WIDTH) } else { w_map };
 
         let box_bytes = BOX_WIDTH * LINE_BYTES;
         let ring_bytes = SHARED_BYTES - SHARED_OVERHEAD - CONSUMERS * 2 * box_bytes;
         let program = tensor_program("hopper/conv.cu", self.totals.dtype)
             .with("EDGE", edge(self.problem))
+            .with("OCTET", OCTET)
             .with("CONSUMERS", CONSUMERS)
             .with("TILE_N", RUNS * BOX_WIDTH)
             .with("STAGES", ring_bytes / ((CONSUMERS + RUNS) * box_bytes))
@@ -123,7 +127,10 @@ impl<'a> TensorConv<'a> {
             (CONSUMERS + 1) * WARPGROUP,
             params,
         );
-        Ok(Command { maps: vec![x_map, w_map, out_map], ..command.with_shared(SHARED_BYTES) })
+        Ok(Command {
+            maps: x_maps.into_iter().chain([w_map, out_map]).collect(),
+            ..command.with_shared(SHARED_BYTES)
+        })
     }
 }
 

@@ -179,6 +179,10 @@ pub fn grouped() -> Row {
         edges: cases([
             manner(1, 1, Edge).both(1, 64, 128, &[[3, 3, 1, 2, 0], same(5), same(131)]),
             manner(1, 1, Reflect).both(1, 72, 40, &[same(9), same(33)]),
+            // Hopper puts the ends of these lines together from parts, of which some or all are padding.
+            manner(1, 2, Reflect).both(2, 40, 9, &[[3, 2, 2, 3, 1], [101, 3, 1, 11, 13]]),
+            manner(1, 1, Wrap).both(1, 33, 8, &[[2, 2, 1, 1, 0], [5, 2, 1, 70, 42]]),
+            manner(1, 1, Symmetric).both(1, 64, 7, &[[2, 2, 1, 0, 3], same(2), same(64)]),
             manner(1, 3, Constant).both(2, 32, 64, &[same(12), [70, 3, 1, 3, 3]]),
             manner(1, 2, Symmetric).both(1, 5, 7, &[[5, 4, 3, 23, 11]]),
             manner(3, 1, Wrap).both(1, 48, 51, &[same(6), [9, 4, 2, 5, 13]]),
@@ -195,6 +199,7 @@ pub fn grouped() -> Row {
         ]),
         cuttable: cases([
             manner(2, 2, Reflect).both(2, 6, 10, &[same(37), [41, 4, 2, 5, 2]]),
+            manner(1, 1, Reflect).both(1, 40, 8, &[same(9), [251, 3, 1, 4, 2]]),
             manner(1, 1, Edge).both(1, 2200, 3, &[same(5)]),
             manner(1, 60, Reflect).both(1, 40, 8, &[[119, 3, 1, 1, 0], [123, 3, 1, 0, 1]]),
         ]),
