@@ -155,8 +155,10 @@ def pool(bench: Bench, op: Any, peer: Any) -> Contest:
     return moving(partial(op, x, 2), lambda: peer(x, 2), x.nbytes * 5 // 4)
 
 
-def conv(bench: Bench, last: bool = False, mode: Literal["constant", "edge"] = "constant") -> Contest:
-    """The peer pads with zeros in either mode, since for any other it would first copy the video."""
+def conv(
+    bench: Bench, last: bool = False, mode: Literal["constant", "edge", "reflect"] = "constant"
+) -> Contest:
+    """The peer pads with zeros in every mode, since for any other it would first copy the video."""
     x = video(bench, last, frames_on_cpu=3)[..., : None if bench.cuda else 48, : None if bench.cuda else 108]
     x = x.contiguous(memory_format=torch.channels_last_3d if last else torch.contiguous_format)
     w = bench.random(128, 3, 3, 3, 128).movedim(-1, 1) if last else bench.random(128, 128, 3, 3, 3)
@@ -170,12 +172,12 @@ def conv(bench: Bench, last: bool = False, mode: Literal["constant", "edge"] = "
         return y.movedim(1, -1) if last else y
 
     def last_frame_agrees() -> bool:
-        expected = F.conv3d(F.pad(x[:, :, -2:], (1, 1, 1, 1, 0, 1), "replicate"), w)
+        expected = F.conv3d(F.pad(x[:, :, -2:], (1, 1, 1, 1, 0, 1), mode.replace("edge", "replicate")), w)
         return agree((ours().movedim(-1, 1) if last else ours())[:, :, -1:], expected)
 
     peers: dict[str, Work] = {"cuDNN" if bench.cuda else "PyTorch": peer}
     return Contest(
-        ours, peers, "gemm", 2 * x.numel() * 128 * 27, last_frame_agrees if mode == "edge" else None
+        ours, peers, "gemm", 2 * x.numel() * 128 * 27, None if mode == "constant" else last_frame_agrees
     )
 
 
@@ -307,7 +309,7 @@ ROWS = [
     Row("conv", conv, Target(1.1)),
     Row("conv-last", partial(conv, last=True), Target(0.9)),
     Row("conv-edge", partial(conv, mode="edge"), Target(1.1)),
-    Row("conv-edge-last", partial(conv, last=True, mode="edge"), Target(0.9)),
+    Row("conv-reflect-last", partial(conv, last=True, mode="reflect"), Target(0.9)),
     memory_bound("conv-depthwise", depthwise),
     memory_bound("conv-depthwise-last", partial(depthwise, last=True)),
     Row("attention-masked", partial(masked, kind="bool"), *_OVER_OPEN_KEYS),

@@ -84,7 +84,7 @@ macro_rules! number {
             inline! {
                 fn constant(self, value: f64) -> Self { Self(value as $raw) }
                 fn largest(self) -> Self { Self(<$raw>::MAX) }
-                // Were a NaN just kept, a running extreme would compile to masked stores, which AMD's cores do slowly.
+                // A NaN is added to itself. Returned as it is, a running extreme compiles to masked stores, slow on AMD.
                 fn max(self, other: Self) -> Self { if self.0 != self.0 { self + self } else if self.0 > other.0 { self } else { other } }
                 fn min(self, other: Self) -> Self { if self.0 != self.0 { self + self } else if self.0 < other.0 { self } else { other } }
                 fn is_less(self, other: Self) -> Self { Self(if self.0 < other.0 { 1 as $raw } else { 0 as $raw }) }

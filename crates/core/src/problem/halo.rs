@@ -95,6 +95,17 @@ impl Halo {
         if runs_forwards { first } else { clamp_signed(mirror).saturating_sub(first) }
     }
 
+    /// A result of [`Self::within`], moved by whole periods so that most of the `count` positions from it on
+    /// lie inside the dim, if any do.
+    pub fn centred(&self, position: i64, count: u64, length: u64) -> i64 {
+        if matches!(self.mode, PadMode::Constant | PadMode::Edge) {
+            return position;
+        }
+        let half = i128::from(count / 2);
+        let middle = half.saturating_add(position.into()).checked_rem_euclid(self.period(length.into()));
+        middle.map_or(position, |middle| clamp_signed(middle.saturating_sub(half)))
+    }
+
     /// The element of a dim of length `extent` that stands at `position`; none for a constant.
     pub fn source(&self, position: i64, extent: u64) -> Option<u64> {
         let (position, length) = (i128::from(position), i128::from(extent));

@@ -46,3 +46,15 @@ fn an_axis_of_2e60_keeps_its_ends() {
     let hulls = MODES.map(|mode| Halo::padding(0, mode).hull(end + 1, end + 2, extent));
     assert_eq!(hulls, [0..0, extent - 1..extent, extent - 4..extent - 2, extent - 3..extent - 1, 1..3]);
 }
+
+#[test]
+fn a_centred_line_reads_the_same_and_starts_in_its_own_padding() {
+    for (mode, extent) in MODES.into_iter().flat_map(|mode| (1..=9).map(move |extent| (mode, extent))) {
+        let halo = Halo::padding(0, mode);
+        for first in -27..=27 {
+            let centred = halo.centred(halo.within(first, extent, 0..extent), extent, extent);
+            assert!((0..30).all(|at| halo.source(centred + at, extent) == halo.source(first + at, extent)));
+            assert!(extent < 4 || first != -1 || centred == -1, "{mode:?} of {extent} starts at {centred}");
+        }
+    }
+}

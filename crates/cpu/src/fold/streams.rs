@@ -6,7 +6,7 @@ use truespan_core::formula::Reduction;
 use crate::autovec::{load, store};
 use crate::simd::{Address, Element, Float, Form, Lane, Real, Vector};
 
-/// Element `i` goes to strand `i % 32` on every instruction set, so all give the same bits.
+/// In a sum, element `i` goes to strand `i % 32` on every instruction set, so all give the same bits.
 const STRANDS: usize = 32;
 
 /// Runs that are read side by side. A processor fetches ahead only so far in each stream, so several that lie

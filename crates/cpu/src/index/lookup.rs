@@ -113,7 +113,7 @@ impl Named<'_> {
         let steps = (self.along.steps, self.lookup.steps);
         // SAFETY: the caller's.
         unsafe {
-            // Single elements wait for the loop's own instructions, and only in a short one do their misses overlap.
+            // Single elements need a short loop, in which many cache misses overlap.
             if row.extent == 1 && repeats.is_none() {
                 let land = |_, [to, from]: [usize; 2]| land(to, from);
                 let [to, from] = sizes.map(|size| size as isize);

@@ -23,7 +23,7 @@ const GROUP_POINTS: u64 = 1024;
 const MOST_UPDATES: u64 = 1 << 22;
 /// Rows of a scatter at least this long land whole.
 const LONG_ROW: usize = 16;
-/// Fewer owners of short rows guess wrong so often whose an index is that one alone is faster.
+/// With fewer owners of short rows, mispredicted branches cost more than sharing the work gains.
 const MANY_OWNERS: usize = 8;
 
 struct Indexing<'a> {
@@ -79,8 +79,8 @@ impl Indexing<'_> {
         }
     }
 
-    /// Counts the updates of each position that has any, up to 255. Gives the address of the counts, if kept,
-    /// and whether any is over 1.
+    /// Counts the updates of each position that has any, up to 255. Gives the address of the counts and
+    /// whether any is over 1, or nothing if the workspace has no room for counts.
     fn count_updates(&self, launch: &Launch, bindings: &Bindings<'_>) -> Result<Option<(usize, bool)>> {
         let (axis, extents) = (self.op.axis(self.problem), &launch.piece.extents);
         let Some(workspace) = launch.workspace.as_ref().filter(|_| self.count_bytes(extents) > 0) else {
@@ -91,6 +91,7 @@ impl Indexing<'_> {
         let along = Loop { extent: extents[axis + 1] as usize, steps: [0, indices.steps[0], 0] };
         let nest = |first| Nest { firsts: [first, indices.first, 0], loops: smallvec![along] };
         let (each, mut repeated) = (self.lookup(launch, [1, 0], Loop::ONCE), 0u8);
+        // This one counts all the repeats together, in `repeated`.
         let all = Lookup { repeats: Some((counts, true)), ..self.lookup(launch, [0, 0], Loop::ONCE) };
         // SAFETY: the indices' window has passed the checker, and the workspace has a byte for each position.
         unsafe {

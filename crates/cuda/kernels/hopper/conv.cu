@@ -25,7 +25,7 @@ template <class Visit> DEVICE void for_each_tile(const Params& p, Visit visit) {
 // The input in boxes of a run, of OCTET positions, and of one.
 struct InputMaps { const TensorMap &runs, &octets, &lines; };
 
-// The producer has given up the registers that a call may use.
+// This makes no call, since the producer has given up registers that one may use.
 DEVICE int source_along(const Params& p, int dim, int position) { return source_of<int, false>(position, p.sampling[dim].length); }
 
 // Loads the lines from `first` on along W. Only `count` of them reach the output.

@@ -43,7 +43,7 @@ fn suits_copy_engine(problem: &Problem) -> bool {
     let is_narrow = |(dim, tap): (usize, usize)| {
         problem.operands[X].dims[dim].halo().is_some_and(|halo| {
             let reach = halo.unbounded(extents[dim], extents[tap]).unsigned_abs().max(halo.before);
-            // A mode that mirrors or wraps counts from up to two lengths on.
+            // Padding with elements may count from up to two lengths on.
             let turn = if halo.mode == PadMode::Constant { 0 } else { problem.operands[X].dims[dim].extent };
             reach < LONGEST_DIM && turn < LONGEST_DIM / 2 && (dim != SPACE[2] || halo.step == 1)
         })
@@ -81,6 +81,11 @@ impl<'a> TensorConv<'a> {
 
     fn on_hopper(&self, launch: &Launch, bindings: &Bindings<'_>) -> Result<Command> {
         let (extents, mut reads) = (&launch.piece.extents, conv::reads(self.problem, launch)?);
+        // Only runs that lie inside the dim are loaded whole.
+        for (read, dim) in reads.iter_mut().zip(SPACE) {
+            let (halo, count) = (self.problem.operands[X].dims[dim].halo(), extents[dim] * read.step);
+            read.shift = halo.map_or(read.shift, |halo| halo.centred(read.shift, count, read.length));
+        }
         let [x, w] = [X, W].map(|operand| &launch.windows[operand]);
         let mut filters = Matrices::new(bindings.address(w)?, w.extents_and_strides());
         filters.dims[..4].rotate_left(1);
