@@ -260,6 +260,19 @@ def test_indices_enough_to_share_among_threads(shape, axis, repeats, index_type,
     assert_same(ts.scatter(*given, updates, reduce="add", **place), added)
 
 
+@pytest.mark.parametrize("columns", [1, 70, 1100])
+@pytest.mark.parametrize(
+    "counts", [range(40), [1, 2, 55, 56, 57, 255, 256, 257, 0, 700]], ids=["few", "many"]
+)
+def test_repeats_are_added_in_the_order_of_the_indices(counts, columns, shared_device):
+    generator = np.random.default_rng(0)
+    indices = generator.permutation(np.repeat(np.arange(len(counts)), counts))
+    x, updates = (generator.normal(size=(rows, columns)) for rows in (len(counts), len(indices)))
+    added = ts.scatter(x, indices, updates, reduce="add", device=shared_device)
+    np.add.at(x, indices, updates)
+    assert np.array_equal(added, x)
+
+
 @pytest.mark.parametrize("name", ["max", "min"])
 @pytest.mark.parametrize("odd", [[np.nan], [np.inf, -np.inf], [np.nan, np.inf], [-3e38, -3e38, 3e38, 3e38]])
 @pytest.mark.parametrize("axis", [0, 1])

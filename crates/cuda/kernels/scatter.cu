@@ -5,25 +5,29 @@
 // PASS; MARKED, whether the positions have marks; ADDS, RANK, VECTOR and THREADS.
 #include "indexed.cuh"
 
-enum Pass { COPY, UNMARK, MARK, ALONE, IN_ORDER, COPY_REPEATED };
+enum Pass { COPY, UNMARK, MARK, ALONE, LISTED, IN_ORDER, COPY_REPEATED };
 enum Track { TO, FROM };
 
 struct Params {
     To* to;
     const From* from;
     const Given* indices;
-    // For each position, its last update, or if they are added their count. After them, whether any has two.
+    // For each position, its last update, or if they are added their count. After them, whether any has two,
+    // and whether any has more than `few`.
     u32* marks;
+    // If they are added, a list of each position's updates in no order: its first, and for each update the next.
+    u32 *heads, *links;
     Indexed axis;
     // Along the positions, and along the updates.
     i64 to_stride, from_stride, index_stride;
     // The owners are a power of two.
-    i64 updates, owners;
+    i64 updates, owners, few;
     Divisor vectors;
     Walk<RANK, 2> columns;
 
     DEVICE i64 position(i64 update) const { return update < updates ? axis.position(indices[update * index_stride]) : -1; }
     DEVICE bool is_repeated(i64 position) const { return !MARKED || marks[position] > 1; }
+    DEVICE bool is_crowded(i64 position) const { return !MARKED || marks[position] > few; }
 };
 CHECK_PARAMS(Params);
 
@@ -42,11 +46,32 @@ DEVICE void land(const Params& p, const Place& place, i64 position, i64 update) 
 
 DEVICE void mark(const Params& p, i64 update) {
     const i64 position = p.position(update);
-    if (PASS == UNMARK && update == 0) p.marks[p.axis.held] = 0;
+    if (PASS == UNMARK && update == 0) p.marks[p.axis.held] = p.marks[p.axis.held + 1] = 0;
     if (position < 0) return;
-    if (PASS == UNMARK) p.marks[position] = 0;
-    else if (!ADDS) atomicMax(p.marks + position, u32(update));
-    else if (atomicAdd(p.marks + position, 1) == 1) p.marks[p.axis.held] = 1;
+    if (PASS == UNMARK) {
+        p.marks[position] = 0;
+    } else if (!ADDS) {
+        atomicMax(p.marks + position, u32(update));
+    } else {
+        const u32 earlier = atomicAdd(p.marks + position, 1);
+        // The count says where the list ends, so its head needs no clearing.
+        if (earlier < p.few) p.links[update] = atomicExch(p.heads + position, u32(update));
+        if (earlier == 1) p.marks[p.axis.held] = 1;
+        if (earlier == p.few) p.marks[p.axis.held + 1] = 1;
+    }
+}
+
+// The update at the head of a short list lands them all, and walks the list to find each in its turn.
+DEVICE void land_listed(const Params& p, const Place& place, i64 position, u32 head) {
+    if (!p.is_repeated(position) || p.is_crowded(position) || p.heads[position] != head) return;
+    const u32 count = p.marks[position];
+    for (u32 turn = 0, least = 0; turn < count; ++turn) {
+        u32 next = ~0u;
+        for (u32 i = 0, update = head; i < count; ++i, update = p.links[update])
+            if (update >= least) next = min(next, update);
+        land(p, place, position, next);
+        least = next + 1;
+    }
 }
 
 // A warp owns 32 vectors of columns at every position that leaves one remainder by the count of owners. It
@@ -61,7 +86,7 @@ DEVICE void land_in_order(const Params& p, i64 warp) {
         for (int i = 0; i < AHEAD; ++i) positions[i] = p.position(first + 32 * i + lane);
 #pragma unroll
         for (int i = 0; i < AHEAD; ++i) {
-            const bool is_own = positions[i] >= 0 && ((positions[i] ^ warp) & (p.owners - 1)) == 0 && p.is_repeated(positions[i]);
+            const bool is_own = positions[i] >= 0 && ((positions[i] ^ warp) & (p.owners - 1)) == 0 && p.is_crowded(positions[i]);
             for (u32 own = __ballot_sync(~0u, is_own); own; own &= own - 1)
                 land(p, place, __shfl_sync(~0u, positions[i], __ffs(own) - 1), first + 32 * i + __ffs(own) - 1);
         }
@@ -70,7 +95,7 @@ DEVICE void land_in_order(const Params& p, i64 warp) {
 
 extern "C" __global__ void __launch_bounds__(THREADS) scatter(const __grid_constant__ Params p) {
     const i64 thread = i64(blockIdx.x) * THREADS + threadIdx.x, threads = i64(gridDim.x) * THREADS, vectors = p.vectors.value;
-    if (MARKED && !p.marks[p.axis.held]) return;
+    if (MARKED && !p.marks[p.axis.held + (PASS == IN_ORDER)]) return;
     if (PASS == UNMARK || PASS == MARK) {
         for (i64 update = thread; update < p.updates; update += threads) mark(p, update);
     } else if (PASS == IN_ORDER) {
@@ -82,6 +107,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) scatter(const __grid_const
             const i64 position = PASS == COPY ? row : p.position(row);
             if (position < 0) continue;
             if (PASS == COPY || (PASS == ALONE && p.marks[position] == (ADDS ? 1 : row))) land(p, place, position, row);
+            if (PASS == LISTED) land_listed(p, place, position, row);
             // Every update of the position copies it, and so writes the same value.
             if (PASS == COPY_REPEATED && p.is_repeated(position)) land(p, place, position, position);
         }

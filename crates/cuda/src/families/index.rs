@@ -17,6 +17,10 @@ const SCATTERING_WARPS: u64 = 8192;
 /// Up to this many updates, looking through them all costs less than marking their positions.
 const FEW_UPDATES: u64 = 256;
 const MARK_BYTES: u64 = 4;
+/// The longest list of one position's updates. Each warp of a row walks it once for each of them, so rows of
+/// many warps take shorter lists.
+const LONGEST_LIST: u64 = 256;
+const MOST_STEPS_PER_UPDATE: u64 = 1024;
 
 /// One kernel of a scatter. The numbers are those of `scatter.cu`.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,10 +32,12 @@ enum Pass {
     Mark = 2,
     /// Lands the updates that no other has to come before or after.
     Alone = 3,
+    /// Lands those of the positions that have a few.
+    Listed = 4,
     /// Lands the others, or without marks all of them.
-    InOrder = 4,
-    /// Copies or casts the positions of those others.
-    CopyRepeated = 5,
+    InOrder = 5,
+    /// Copies or casts the positions that have several.
+    CopyRepeated = 6,
 }
 
 pub(super) struct Indexing<'a> {
@@ -88,10 +94,16 @@ impl<'a> Indexing<'a> {
         ))
     }
 
+    fn adds(&self) -> bool {
+        self.op == IndexOp::Scatter { adds: true }
+    }
+
+    /// The marks and their two flags, and then the lists' heads and links.
     fn mark_bytes(&self, extents: &[u64]) -> u64 {
         match extents {
             [.., held, updates] if self.op != IndexOp::Take && *updates > FEW_UPDATES => {
-                held.saturating_add(1).saturating_mul(MARK_BYTES)
+                let lists = if self.adds() { held.saturating_add(*updates) } else { 0 };
+                held.saturating_add(2).saturating_add(lists).saturating_mul(MARK_BYTES)
             }
             _ => 0,
         }
@@ -117,28 +129,33 @@ impl<'a> Indexing<'a> {
         let owners = 1 << (SCATTERING_WARPS / vectors.div_ceil(32)).min(held).min(updates).max(1).ilog2();
         let mut params = Params::default();
         let marks = address(launch.workspace.as_ref(), bindings)? + self.op.workspace(self.problem, extents);
+        let heads = marks + (held + 2) * MARK_BYTES;
+        let few = (MOST_STEPS_PER_UPDATE / vectors.div_ceil(32)).clamp(1, LONGEST_LIST);
         params
-            .words([to.0, from.0, bindings.address(indices)?, marks])
+            .words([to.0, from.0, bindings.address(indices)?, marks, heads, heads + held * MARK_BYTES])
             .words(self.op.held(self.problem, launch));
         params
             .signed([to.2[axis], from.2[axis], indices.dims()[0].stride])
-            .words([updates, owners])
+            .words([updates, owners, few])
             .divisors([vectors]);
         params.words(walk.as_words().iter().copied());
-        let adds = self.op == IndexOp::Scatter { adds: true };
+        let adds = self.adds();
         let name = |side: &Track| if adds { side.1.into() } else { Value::bits_of(side.1) };
         let program = self.program("scatter.cu", rank).with("To", name(to)).with("From", name(from));
         let threads = match pass {
             Pass::Copy => vectors * held,
             Pass::Unmark | Pass::Mark => updates,
-            Pass::Alone | Pass::CopyRepeated => vectors.saturating_mul(updates).div_ceil(ROUNDS),
+            Pass::Alone | Pass::Listed | Pass::CopyRepeated => {
+                vectors.saturating_mul(updates).div_ceil(ROUNDS)
+            }
             Pass::InOrder => vectors.next_multiple_of(32) * owners,
         };
         let program = program
             .with("ADDS", adds && !matches!(pass, Pass::Copy | Pass::CopyRepeated))
             .with(
                 "MARKED",
-                matches!(pass, Pass::InOrder | Pass::CopyRepeated) && self.mark_bytes(extents) > 0,
+                matches!(pass, Pass::Listed | Pass::InOrder | Pass::CopyRepeated)
+                    && self.mark_bytes(extents) > 0,
             )
             .with("PASS", pass as u64);
         Ok(Command::new(program, threads.div_ceil(THREADS).min(launch.groups), THREADS, params))
@@ -176,10 +193,11 @@ impl Recipe for Indexing<'_> {
             let passes: &[Pass] = match (step, has_marks) {
                 (Step::Copy, _) => &[Pass::Copy],
                 (Step::CopyRepeated, _) => &[Pass::CopyRepeated],
-                (Step::LandRepeated, _) | (Step::Land, false) => &[Pass::InOrder],
+                (Step::Land | Step::LandRepeated, false) => &[Pass::InOrder],
+                (Step::LandRepeated, true) => &[Pass::Listed, Pass::InOrder],
                 (Step::LandUnrepeated, false) => &[],
-                (Step::Land, true) if self.op == (IndexOp::Scatter { adds: true }) => {
-                    &[Pass::Unmark, Pass::Mark, Pass::Alone, Pass::InOrder]
+                (Step::Land, true) if self.adds() => {
+                    &[Pass::Unmark, Pass::Mark, Pass::Alone, Pass::Listed, Pass::InOrder]
                 }
                 (Step::Land | Step::LandUnrepeated, true) => &[Pass::Unmark, Pass::Mark, Pass::Alone],
             };
