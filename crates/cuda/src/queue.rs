@@ -41,8 +41,8 @@ impl Queue {
 
     pub fn submit(&self, command: &Command, stream: Stream) -> Result<()> {
         let function = self.function(command)?;
-        let maps = command.maps.iter().map(|map| map.encode()).collect::<Result<SmallVec<[_; 5]>>>()?;
-        let mut arguments: SmallVec<[*mut c_void; 5]> =
+        let maps = command.maps.iter().map(|map| map.encode()).collect::<Result<SmallVec<[_; 8]>>>()?;
+        let mut arguments: SmallVec<[*mut c_void; 8]> =
             maps.iter().map(|map| ptr::from_ref(map).cast_mut().cast()).collect();
         arguments.push(command.params.as_words().as_ptr().cast_mut().cast());
         if let Some((address, bytes)) = command.clears {

@@ -3,7 +3,7 @@
 // with zeros. A box that holds any other padding is put together from smaller ones. The blocks of a cluster
 // take other runs, and each loads its share of the weights for all.
 //
-// Set by the host: what conv_epilogue.cuh and its headers need; OCTET, CARRIES, THREADS, SHARED_BYTES.
+// Set by the host: what conv_epilogue.cuh and its headers need; CARRIES, THREADS, SHARED_BYTES.
 #include "conv_epilogue.cuh"
 
 struct Params : Images {
@@ -22,53 +22,71 @@ template <class Visit> DEVICE void for_each_tile(const Params& p, Visit visit) {
         visit(int(index % u32(p.channel_tiles) * TILE_M), (index / u32(p.channel_tiles) * CLUSTER + rank_in_cluster()) * COLUMN_BOXES);
 }
 
-// The input in boxes of a run, of OCTET positions, and of one.
-struct InputMaps { const TensorMap &runs, &octets, &lines; };
+// The input in boxes of so many lines.
+struct InputMaps {
+    const TensorMap &of_64, &of_32, &of_16, &of_4, &of_1;
+
+    static DEVICE int most_lines(int count) { return count >= 64 ? 64 : count >= 32 ? 32 : count >= 16 ? 16 : count >= 4 ? 4 : 1; }
+    DEVICE const TensorMap& of(int lines) const { return lines == 64 ? of_64 : lines == 32 ? of_32 : lines == 16 ? of_16 : lines == 4 ? of_4 : of_1; }
+};
 
 // This makes no call, since the producer has given up registers that one may use.
 DEVICE int source_along(const Params& p, int dim, int position) { return source_of<int, false>(position, p.sampling[dim].length); }
 
-// Loads the lines from `first` on along W. Only `count` of them reach the output.
-DEVICE void load_run(const Params& p, u32 to, InputMaps x, int channel, int first, int count, Item item, Barrier full) {
-    const auto is_plain = [&](int from, int end) {
-        return !PADS_WITH_ELEMENTS || from >= count || (first + from >= 0 && first + min(end, count) <= int(p.sampling[2].length));
-    };
-    if (is_plain(0, BOX_WIDTH)) return load_box(to, x.runs, channel, first, item, full);
+// The lines of one run, from `first` on along W. Each copy takes the producer long, so there are as few as can be.
+struct RunLines {
+    // The lines up to `count` reach the output. Those from `from` to `end` come in boxes of `step`, of which the
+    // last may overlap the one before. The others are padding, and come one by one.
+    int first, count = BOX_WIDTH, from = 0, end = BOX_WIDTH, step = BOX_WIDTH;
+
+    DEVICE RunLines(const Params& p, int first, int positions) : first(first) {
+        const int needed = min(positions, BOX_WIDTH), length = p.sampling[2].length;
+        if (!PADS_WITH_ELEMENTS || (first >= 0 && first + needed <= length)) return;
+        count = needed, from = clamp_to(-first, 0, count), end = clamp_to(length - first, from, count);
+        step = InputMaps::most_lines(end - from);
+    }
+
+    DEVICE u32 bytes() const { return (count - (end - from) + ((end - from + step - 1) & -step)) * LINE_BYTES; }
+
+    DEVICE void load(const Params& p, u32 to, InputMaps x, int channel, Item item, Barrier full) const {
 #pragma unroll 1
-    for (int octet = 0; octet < BOX_WIDTH; octet += OCTET) {
-        if (is_plain(octet, octet + OCTET)) {
-            load_box(to + octet * LINE_BYTES, x.octets, channel, first + octet, item, full);
-            continue;
+        for (int next = from; next < end; next += step) {
+            const int line = min(next, end - step);
+            load_box(to + line * LINE_BYTES, x.of(step), channel, first + line, item, full);
         }
 #pragma unroll 1
-        for (int line = octet; line < octet + OCTET; ++line)
-            load_box(to + line * LINE_BYTES, x.lines, channel, source_along(p, 2, first + line), item, full);
+        for (int index = 0; index < count - (end - from); ++index) {
+            const int line = index < from ? index : index - from + end;
+            load_box(to + line * LINE_BYTES, x.of_1, channel, source_along(p, 2, first + line), item, full);
+        }
     }
-}
+};
 
-DEVICE void produce(const Params& p, InputMaps x, const TensorMap& w, Stages ring) {
-    const int taps = p.taps[0].value * p.taps[1].value * p.taps[2].value;
+// Each producer loads one run of every tile, since one thread could not keep up with the ends of lines. The
+// first also loads the weights.
+DEVICE void produce(const Params& p, InputMaps x, const TensorMap& w, Stages ring, int own) {
     for_each_tile(p, [&](int first_channel, u32 first_run) {
-        for (int channel = 0; channel < int(p.in_channels); channel += STEP)
-            for (int index = 0; index < taps; ++index, ring.advance()) {
-                const Coordinates<3, int> tap(index, p.taps);
-                ring.reserve();
-                for (int box = rank_in_cluster(); box < CONSUMERS; box += CLUSTER) {
-                    const Item item(tap.at[0], tap.at[1], tap.at[2]);
-                    load_box<CLUSTER>(ring.data() + box * BOX_BYTES, w, channel, first_channel + box * BOX_WIDTH, item, ring.full());
-                }
-#pragma unroll
-                for (int box = 0; box < COLUMN_BOXES; ++box) {
-                    // A run past the last lies past the last item, and reads zeros.
-                    const Coordinates<4, int> run(first_run + box, p.runs);
-                    const auto read = [&](int dim, int at) {
-                        return at * int(p.sampling[dim].step) + tap.at[dim] * int(p.sampling[dim].dilation) + int(p.sampling[dim].shift);
-                    };
-                    const Item item(run.at[0], source_along(p, 0, read(0, run.at[1])), source_along(p, 1, read(1, run.at[2])));
-                    const int column = run.at[3] * BOX_WIDTH, count = int(p.positions[3].value) - column;
-                    load_run(p, ring.data() + (CONSUMERS + box) * BOX_BYTES, x, channel, read(2, column), count, item, ring.full());
-                }
+        // A run past the last lies past the last item, and reads zeros.
+        const Coordinates<4, int> run(first_run + own, p.runs);
+        const int at[3] = {run.at[1], run.at[2], run.at[3] * BOX_WIDTH}, positions = int(p.positions[3].value) - at[2];
+        const auto read = [&](int dim, int tap) {
+            return at[dim] * int(p.sampling[dim].step) + tap * int(p.sampling[dim].dilation) + int(p.sampling[dim].shift);
+        };
+        const auto load_line_of_taps = [&](int channel, int deep, int down) {
+            const Item item(run.at[0], source_along(p, 0, read(0, deep)), source_along(p, 1, read(1, down)));
+#pragma unroll 1
+            for (int across = 0; across < int(p.taps[2].value); ++across, ring.advance()) {
+                const RunLines lines(p, read(2, across), positions);
+                ring.reserve(lines.bytes() + (own == 0 ? CONSUMERS * BOX_BYTES : 0));
+                lines.load(p, ring.data() + (CONSUMERS + own) * BOX_BYTES, x, channel, item, ring.full());
+                for (int box = rank_in_cluster(); own == 0 && box < CONSUMERS; box += CLUSTER)
+                    load_box<CLUSTER>(ring.data() + box * BOX_BYTES, w, channel, first_channel + box * BOX_WIDTH, {deep, down, across}, ring.full());
             }
+        };
+        for (int channel = 0; channel < int(p.in_channels); channel += STEP)
+            for (int deep = 0; deep < int(p.taps[0].value); ++deep)
+#pragma unroll 1
+                for (int down = 0; down < int(p.taps[1].value); ++down) load_line_of_taps(channel, deep, down);
     });
 }
 
@@ -119,9 +137,11 @@ DEVICE void consume(const Params& p, const TensorMap& out, Stages ring, int cons
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTER)
-hopper_conv(const __grid_constant__ TensorMap runs, const __grid_constant__ TensorMap octets, const __grid_constant__ TensorMap lines,
+hopper_conv(const __grid_constant__ TensorMap x_64, const __grid_constant__ TensorMap x_32, const __grid_constant__ TensorMap x_16,
+            const __grid_constant__ TensorMap x_4, const __grid_constant__ TensorMap x_1,
             const __grid_constant__ TensorMap w, const __grid_constant__ TensorMap out, const __grid_constant__ Params p) {
     const u32 stages = aligned_shared_memory(), store_buffers = stages + Stages::DATA_BYTES;
     const Stages ring(stages, store_buffers + STORE_BUFFER_BYTES);
-    take_roles(ring, [&] { produce(p, {runs, octets, lines}, w, ring); }, [&](int consumer) { consume(p, out, ring, consumer, store_buffers); });
+    take_roles<COLUMN_BOXES>(ring, [&](int own) { produce(p, {x_64, x_32, x_16, x_4, x_1}, w, ring, own); },
+                             [&](int consumer) { consume(p, out, ring, consumer, store_buffers); });
 }

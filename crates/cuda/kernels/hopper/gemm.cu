@@ -93,5 +93,5 @@ hopper_gemm(const __grid_constant__ TensorMap a, const __grid_constant__ TensorM
             const __grid_constant__ Params p) {
     const u32 stages = aligned_shared_memory(), store_buffers = stages + Stages::DATA_BYTES;
     const Stages ring(stages, store_buffers + STORE_BUFFER_BYTES);
-    take_roles(ring, [&] { produce(p, a, b, ring); }, [&](int consumer) { consume(p, out, ring, consumer, store_buffers); });
+    take_roles(ring, [&](int) { produce(p, a, b, ring); }, [&](int consumer) { consume(p, out, ring, consumer, store_buffers); });
 }

@@ -79,17 +79,17 @@ template <int DEPTH, u32 BYTES, int SHARERS> struct Ring {
         stage = stage == DEPTH - 1 ? 0 : stage + 1;
     }
 
-    DEVICE void init(int consumer_warps) const {
+    DEVICE void init(int consumer_warps, int producers = 1) const {
         for (Ring ring = *this; ring.parity == 0; ring.advance()) {
-            ring.full().init(1);
+            ring.full().init(producers);
             ring.empty().init(consumer_warps * SHARERS);
         }
     }
 
-    // The producer waits until the stage is free, and announces the bytes that will fill it.
-    DEVICE void reserve() const {
+    // A producer waits until the stage is free, and announces the bytes that it will bring.
+    DEVICE void reserve(u32 bytes = BYTES) const {
         empty().wait(parity ^ 1);
-        full().arrive_expecting(BYTES);
+        full().arrive_expecting(bytes);
     }
 
     // Or it hands the stage on as it is.

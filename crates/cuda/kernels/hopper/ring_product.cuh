@@ -35,16 +35,17 @@ DEVICE void multiply(Stages& ring, int consumer, int steps, float (&sums)[SUMS])
     previous.release();
 }
 
-// Runs one thread of the first warpgroup as the producer, and the others as consumers.
-template <class Produce, class Consume> DEVICE void take_roles(const Stages& ring, Produce produce, Consume consume) {
-    if (threadIdx.x == 0) ring.init(CONSUMERS * 4);
+// Runs one thread in each of the first PRODUCERS warps as a producer, and the later warpgroups as consumers.
+template <int PRODUCERS = 1, class Produce, class Consume> DEVICE void take_roles(const Stages& ring, Produce produce, Consume consume) {
+    if (threadIdx.x == 0) ring.init(CONSUMERS * 4, PRODUCERS);
     publish_barriers();
     const int warpgroup = warpgroup_index();
     if (warpgroup == 0) {
-        if (CONSUMERS > 1) give_registers<40>();
-        if (threadIdx.x == 0) produce();
+        if (CONSUMERS > 1) give_registers<PRODUCERS == 1 ? 40 : 56>();
+        const int warp = PRODUCERS == 1 ? 0 : warp_index();
+        if (threadIdx.x == warp * 32 && warp < PRODUCERS) produce(warp);
     } else {
-        if (CONSUMERS > 1) take_registers<232>();
+        if (CONSUMERS > 1) take_registers<PRODUCERS == 1 ? 232 : 224>();
         consume(warpgroup - 1);
     }
     // A block must outlive the arrivals that its neighbours send it.

@@ -24,8 +24,8 @@ const LEAST_CHANNELS: u64 = 4;
 /// A Hopper tile's output channels, in consumers, and its runs of positions.
 const CONSUMERS: u64 = 2;
 const RUNS: u64 = 4;
-/// A run at a padded end of a line is loaded this many positions at a time, or one by one.
-const OCTET: u64 = 8;
+/// The lines in the boxes of `InputMaps`.
+const INPUT_BOXES: [u64; 5] = [64, 32, 16, 4, 1];
 /// Positions of a launch along each axis, so that its runs can be counted in 31 bits.
 const MOST_POSITIONS: [u64; 4] = [1 << 8, 1 << 6, 1 << 10, 1 << 12];
 
@@ -107,7 +107,7 @@ impl<'a> TensorConv<'a> {
         let spacing = |&dim: &usize| out.dims[dim].1.unsigned_abs().wrapping_sub(1);
         let unit = std::cmp::min_by_key(Matrices::ROWS, Matrices::COLUMNS, spacing);
         let stores_boxes = TensorMap::can_store(&out, unit);
-        let x_maps = [BOX_WIDTH, OCTET, 1].map(|lines| TensorMap::new(&image, Matrices::COLUMNS, lines));
+        let x_maps = INPUT_BOXES.map(|lines| TensorMap::new(&image, Matrices::COLUMNS, lines));
         let w_map = TensorMap::new(&filters, Matrices::COLUMNS, BOX_WIDTH);
         // A kernel that stores element by element never reads its last map.
         let out_map = if stores_boxes { TensorMap::new(&out, unit, BOX_WIDTH) } else { w_map };
@@ -116,7 +116,6 @@ impl<'a> TensorConv<'a> {
         let ring_bytes = SHARED_BYTES - SHARED_OVERHEAD - CONSUMERS * 2 * box_bytes;
         let program = tensor_program("hopper/conv.cu", self.totals.dtype)
             .with("EDGE", edge(self.problem))
-            .with("OCTET", OCTET)
             .with("CONSUMERS", CONSUMERS)
             .with("TILE_N", RUNS * BOX_WIDTH)
             .with("STAGES", ring_bytes / ((CONSUMERS + RUNS) * box_bytes))

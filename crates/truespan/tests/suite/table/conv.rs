@@ -182,6 +182,7 @@ pub fn grouped() -> Row {
             // Hopper puts the ends of these lines together from parts, of which some or all are padding.
             manner(1, 2, Reflect).both(2, 40, 9, &[[3, 2, 2, 3, 1], [101, 3, 1, 11, 13]]),
             manner(1, 1, Wrap).both(1, 33, 8, &[[2, 2, 1, 1, 0], [5, 2, 1, 70, 42]]),
+            manner(1, 1, Edge).both(1, 33, 8, &[[49, 41, 1, 55, 53]]),
             manner(1, 1, Symmetric).both(1, 64, 7, &[[2, 2, 1, 0, 3], same(2), same(64)]),
             manner(1, 3, Constant).both(2, 32, 64, &[same(12), [70, 3, 1, 3, 3]]),
             manner(1, 2, Symmetric).both(1, 5, 7, &[[5, 4, 3, 23, 11]]),
