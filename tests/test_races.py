@@ -27,7 +27,8 @@ def test_a_mask_that_is_copied_ahead_gives_the_bits_of_one_read_in_place(depth, 
 def test_a_conv_that_pads_as_it_loads_gives_the_bits_of_one_on_a_padded_copy(mode):
     place = {"device": need("cuda"), "dtype": torch.bfloat16}
     torch.manual_seed(1)
-    x, w = torch.randn(2, 9, 90, 220, 128, **place), torch.randn(136, 3, 3, 3, 128, **place)
+    # Whole numbers sum exactly in any order, and a wrap this wide sums its taps in blocks.
+    x, w = (torch.randn(shape, **place).round() for shape in [(2, 9, 90, 220, 128), (136, 3, 3, 3, 128)])
     padding = [(2, 0), (1, 1), (1, 1)]
     expected = ts.conv(ts.pad(x, [(0, 0), *padding, (0, 0)], mode=mode), w, layout="channels_last")
     for _ in range(8):
