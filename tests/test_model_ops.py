@@ -221,6 +221,23 @@ def test_a_mask_whose_rows_open_far_apart(depth, additive, device):
     assert_close(ts.attention(q, k, v, mask=mask, device=device).double(), expected, atol=1e-3, rtol=1e-3)
 
 
+@pytest.mark.parametrize("mask_dtype", [torch.float16, torch.float32])
+@pytest.mark.parametrize("depth", [64, 80, 256])
+def test_a_bias_closes_keys_whose_scores_are_not_finite(depth, mask_dtype, device):
+    q, k, v = (normal(1, 2, length, depth).half() for length in (140, 2312, 2312))
+    v, bias, keeps = v.flip(2), normal(140, 2312).to(mask_dtype), normal(2312, 140).T < 2
+    odd = {30: math.nan, 1100: math.inf, 1501: -math.inf, 2311: math.nan}
+    keeps[:, list(odd)] = False
+    keeps[7, 30] = True
+    for key, value in odd.items():
+        k[:, 0, key, 3] = value
+    scores = (q.double() @ k.double().mT / math.sqrt(depth) + bias).masked_fill(~keeps, -math.inf)
+    expected = scores.softmax(-1) @ v.double()
+    assert expected.isnan().any(-1).nonzero().tolist() == [[0, 0, 7]]
+    seen = ts.attention(q, k, v, mask=bias.masked_fill(~keeps, -math.inf), device=device)
+    assert_close(seen.double(), expected, atol=1e-3, rtol=1e-3, equal_nan=True)
+
+
 def test_packed_attention(device):
     q, k, v = (x[0].transpose(0, 1) for x in QKV)
     edges = {"cu_seqlens_q": np.array([0, 2, 2, 6], "i4"), "cu_seqlens_k": torch.tensor([0, 3, 4, 9])}
