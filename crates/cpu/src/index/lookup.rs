@@ -1,39 +1,54 @@
 //! Follows indices to the rows that they name.
 
+use std::marker::PhantomData;
 use std::ops::Range;
 
 use truespan_core::{DType, Result};
 
-use crate::autovec::load;
+use super::sift::{Sift, Wanted, for_each_turn};
+use crate::Isa;
+use crate::autovec::{Compiled, Routine, compiled, load, prefetch, store};
 use crate::element::{Element, with_element};
 use crate::gemm::blocks;
 use crate::walk::{Loop, Nest};
 
 /// Indices that are widened at a time.
 const BATCH: usize = 256;
+/// Amid the misses of single elements the processor's own prefetch falls behind, so each turn asks for the lines of
+/// the one this far ahead. Asked for in bursts, some would be dropped.
+const AHEAD: usize = 256;
+const TINY_ROW: usize = 4;
 const INDEX: isize = size_of::<i64>() as isize;
 
-/// Reads the indices of a loop from an address on.
-pub(super) type Widen = unsafe fn(usize, isize, &mut [i64]);
+/// Reads the indices of a loop from one address on, and writes them as i64 from another.
+pub(super) type Widen = Compiled<(usize, Loop<1>, usize)>;
 
 /// Does to each row of some [`Named`] what [`super::land`] has for it.
 pub(super) type Land = unsafe fn(&Named<'_>);
 
 /// None for indices that are wide already.
-pub(super) fn widening(indices: DType) -> Result<Option<Widen>> {
-    with_element!(indices, T => (indices != DType::I64).then_some(widen::<T> as Widen))
+pub(super) fn widening(isa: Isa, indices: DType) -> Result<Option<Widen>> {
+    with_element!(indices, T => (indices != DType::I64).then(|| compiled::<Widening<T>, _, _>(isa)))
 }
 
-unsafe fn widen<T: Element>(first: usize, step: isize, wide: &mut [i64]) {
-    let along = Loop { extent: wide.len(), steps: [step] };
-    for (at, wide) in wide.iter_mut().enumerate() {
+struct Widening<T>(PhantomData<T>);
+
+impl<T: Element> Routine<(usize, Loop<1>, usize)> for Widening<T> {
+    #[inline(always)]
+    unsafe fn run((first, along, wide): (usize, Loop<1>, usize)) {
         // SAFETY: the caller's.
-        *wide = unsafe { load::<T>(along.advance([first], at)[0], 0) }.cast();
+        let widen = |at, index| unsafe { store(wide, at, load::<T>(index, 0).cast::<i64>()) };
+        if along.steps == [size_of::<T>() as isize] {
+            (0..along.extent).for_each(|at| widen(at, first + at * size_of::<T>()));
+        } else {
+            (0..along.extent).for_each(|at| widen(at, along.advance([first], at)[0]));
+        }
     }
 }
 
 pub(super) struct Lookup {
     pub widen: Option<Widen>,
+    pub sift: Sift,
     /// That of the indexed axis, and the first position that the launch holds.
     pub length: u64,
     pub first: u64,
@@ -61,13 +76,13 @@ impl Lookup {
     /// The indices and the counts must exist, and so must both rows at each wanted position.
     pub unsafe fn follow(&self, nest: &Nest<3>, land: Land) {
         let (along @ Loop { steps: [to_step, index_step, from_step], .. }, mut wide) =
-            (nest.inner(), [0; BATCH]);
+            (nest.inner(), [0i64; BATCH]);
         // SAFETY: the caller's.
         nest.for_each_row(|firsts| unsafe {
             let Some(widen) = self.widen else { return land(&Named { lookup: self, firsts, along }) };
             for batch in blocks(0..along.extent, BATCH) {
                 let [to, index, from] = along.advance(firsts, batch.start);
-                widen(index, index_step, &mut wide[..batch.len()]);
+                widen((index, Loop { extent: batch.len(), steps: [index_step] }, wide.as_mut_ptr() as usize));
                 let along = Loop { extent: batch.len(), steps: [to_step, INDEX, from_step] };
                 land(&Named { lookup: self, firsts: [to, wide.as_ptr() as usize, from], along });
             }
@@ -84,23 +99,37 @@ impl Named<'_> {
         (along, across): ([isize; 3], [isize; 2]),
         visit: impl Fn(usize, [usize; 2]),
     ) {
-        let (&Lookup { length, first, ref wanted, .. }, mut at) = (self.lookup, self.firsts);
+        let (&Lookup { length, first, ref wanted, sift, .. }, mut at) = (self.lookup, self.firsts);
         let along = Loop { steps: along, ..self.along };
         let across = Loop { extent: wanted.end.saturating_sub(wanted.start) as usize, steps: across };
         let (start, skipped) = (first + wanted.start, wanted.start as usize);
         [at[0], at[2]] = across.advance([at[0], at[2]], skipped);
-        for [to, index, from] in (0..along.extent).map(|turn| along.advance(at, turn)) {
-            // SAFETY: the caller's.
-            let index = unsafe { load::<i64>(index, 0) };
-            let mut position = index.cast_unsigned().wrapping_sub(start) as usize;
-            if position >= across.extent {
-                position = position.wrapping_add(length as usize);
-                if index >= 0 || position >= across.extent {
-                    continue;
+        let wanted = Wanted { length, start, count: across.extent as u64 };
+        let sift = (along.steps[1] == INDEX && wanted.count < length).then_some(sift);
+        for_each_turn(
+            along.extent,
+            // SAFETY: the caller's, and only neighbours are sifted.
+            sift.map(|sift| move |turn| unsafe { sift((along.advance(at, turn)[1], wanted)) }),
+            #[inline(always)]
+            |turn| {
+                let [to, index, from] = along.advance(at, turn);
+                for (ahead, step) in along.advance([to, index, from], AHEAD).into_iter().zip(along.steps) {
+                    if step != 0 {
+                        prefetch(ahead);
+                    }
                 }
-            }
-            visit(skipped + position, across.advance([to, from], position));
-        }
+                // SAFETY: the caller's.
+                let index = unsafe { load::<i64>(index, 0) };
+                let mut position = index.cast_unsigned().wrapping_sub(start) as usize;
+                if position >= across.extent {
+                    position = position.wrapping_add(length as usize);
+                    if index >= 0 || position >= across.extent {
+                        return;
+                    }
+                }
+                visit(skipped + position, across.advance([to, from], position));
+            },
+        );
     }
 
     /// Calls `land` on each element of the written rows, with its partner.
@@ -118,22 +147,45 @@ impl Named<'_> {
                 let land = |_, [to, from]: [usize; 2]| land(to, from);
                 let [to, from] = sizes.map(|size| size as isize);
                 let (taking, scattering) = (([to, INDEX, 0], [0, from]), ([0, INDEX, from], [to, 0]));
-                return match steps {
-                    _ if steps == taking => self.for_each_position(taking, land),
-                    _ if steps == scattering => self.for_each_position(scattering, land),
-                    _ => self.for_each_position(steps, land),
-                };
+                if steps == taking {
+                    return self.for_each_position(taking, land);
+                } else if steps == scattering {
+                    return self.for_each_position(scattering, land);
+                }
             }
-            self.for_each_position(steps, |position, firsts| {
-                if repeats.is_some_and(|(counts, several)| (load::<u8>(counts, position) > 1) != several) {
-                    return;
-                }
-                if row.steps == sizes.map(|size| size as isize) {
-                    (0..row.extent).for_each(|at| land(firsts[0] + at * sizes[0], firsts[1] + at * sizes[1]));
-                } else {
-                    (0..row.extent).map(|at| row.advance(firsts, at)).for_each(|[to, from]| land(to, from));
-                }
-            });
+            // A loop of unknown length would cost more to start than such a row does to move.
+            if row.extent <= TINY_ROW && repeats.is_none() {
+                return self.for_each_position(
+                    steps,
+                    #[inline(always)]
+                    |_, firsts| {
+                        for at in 0..TINY_ROW {
+                            if at < row.extent {
+                                let [to, from] = row.advance(firsts, at);
+                                land(to, from);
+                            }
+                        }
+                    },
+                );
+            }
+            self.for_each_position(
+                steps,
+                #[inline(always)]
+                |position, firsts| {
+                    if repeats.is_some_and(|(counts, several)| (load::<u8>(counts, position) > 1) != several)
+                    {
+                        return;
+                    }
+                    if row.steps == sizes.map(|size| size as isize) {
+                        (0..row.extent)
+                            .for_each(|at| land(firsts[0] + at * sizes[0], firsts[1] + at * sizes[1]));
+                    } else {
+                        (0..row.extent)
+                            .map(|at| row.advance(firsts, at))
+                            .for_each(|[to, from]| land(to, from));
+                    }
+                },
+            );
         }
     }
 }

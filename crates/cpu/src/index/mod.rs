@@ -2,6 +2,7 @@
 
 mod land;
 mod lookup;
+mod sift;
 
 use std::ops::Range;
 
@@ -13,6 +14,7 @@ use truespan_core::{Bindings, Context, DType, Kernel, KernelSpec, Result};
 
 use self::land::{adding, casting, replacing};
 use self::lookup::{Land, Lookup, Widen, widening};
+use self::sift::sifting;
 use crate::Cpu;
 use crate::map::cast::Converter;
 use crate::walk::{Loop, Mover, Nest, Room, TILE_BYTES, Tiles, Track};
@@ -23,8 +25,9 @@ const GROUP_POINTS: u64 = 1024;
 const MOST_UPDATES: u64 = 1 << 22;
 /// Rows of a scatter at least this long land whole.
 const LONG_ROW: usize = 16;
-/// With fewer owners of short rows, mispredicted branches cost more than sharing the work gains.
-const MANY_OWNERS: usize = 8;
+/// The least part of the axis that is worth an owner of shorter ones. Within a core's own cache they land about as
+/// fast as their indices are sifted.
+const OWNED_BYTES: u64 = 256 << 10;
 
 struct Indexing<'a> {
     cpu: &'a Cpu,
@@ -37,7 +40,7 @@ struct Indexing<'a> {
 
 pub(crate) fn select<'a>(cpu: &'a Cpu, problem: &'a Problem, op: IndexOp) -> Result<Box<dyn Kernel + 'a>> {
     let dtype = problem.dtype();
-    let widen = widening(problem.operands[INDICES].dtype)?;
+    let widen = widening(cpu.isa(), problem.operands[INDICES].dtype)?;
     let spec = KernelSpec { tiles_per_group: GROUP_POINTS, ..op.spec(problem, 1, MOST_UPDATES) };
     Ok(Box::new(Indexing { cpu, problem, spec, op, mover: Mover::new(cpu.isa(), dtype.size()), widen }))
 }
@@ -52,7 +55,16 @@ impl Indexing<'_> {
     /// Every position that the launch holds.
     fn lookup(&self, launch: &Launch, steps: [isize; 2], row: Loop<2>) -> Lookup {
         let [length, first, held] = self.op.held(self.problem, launch);
-        Lookup { widen: self.widen, length, first, wanted: 0..held, repeats: None, steps, row }
+        Lookup {
+            widen: self.widen,
+            sift: sifting(self.cpu.isa()),
+            length,
+            first,
+            wanted: 0..held,
+            repeats: None,
+            steps,
+            row,
+        }
     }
 
     fn take(&self, launch: &Launch, [out, indices, source]: [Track; 3], context: &Context<'_>) -> Result<()> {
@@ -144,7 +156,11 @@ impl Indexing<'_> {
                 .costing(updates * size_of::<i64>())
                 .for_each(self.cpu, context, &|ranges| follow(nest.part(ranges), 0..held));
         }
-        let owners = if is_small || (row.extent < LONG_ROW && threads < MANY_OWNERS) { 1 } else { threads };
+        let owners = match row.extent {
+            _ if is_small => 1,
+            LONG_ROW.. => threads,
+            _ => (held * steps[0].unsigned_abs() as u64 / OWNED_BYTES).clamp(1, threads as u64) as usize,
+        };
         let share = held.div_ceil(owners as u64);
         self.cpu.for_each_task(owners as u64, owners, context, &|_, owner| {
             follow(nest.clone(), owner * share..held.min((owner + 1) * share));
