@@ -55,6 +55,7 @@ const HEADERS: &[(&str, &str)] = files![
     "elements.cuh",
     "heads.cuh",
     "hopper/conv_epilogue.cuh",
+    "hopper/dealing.cuh",
     "hopper/gemm_epilogue.cuh",
     "hopper/mask_copy.cuh",
     "hopper/pipeline.cuh",

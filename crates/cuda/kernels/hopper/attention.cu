@@ -8,17 +8,17 @@
 // Values that are too wide for a warpgroup's registers come in SLICES. That many warpgroups then share
 // their queries: each finds the scores for itself, and weighs one slice.
 //
-// Set by the host: what closing.cuh needs; DEPTH and a slice's VALUE_DEPTH (rounded up to 16 and 8), SLICES,
-// KEYS, CONSUMERS, KEY_STAGES, VALUE_STAGES, CLUSTER, CARRIES, HEADS_ABREAST, THREADS, SHARED_BYTES; and COPIES_MASK,
+// Set by the host: what closing.cuh and dealing.cuh need; DEPTH and a slice's VALUE_DEPTH (rounded up to 16 and 8),
+// SLICES, KEYS, CONSUMERS, KEY_STAGES, VALUE_STAGES, CARRIES, THREADS, SHARED_BYTES; and COPIES_MASK,
 // whether an additive mask of T comes through the copy engine too. Each consumer then has a producer warp for it.
 #include "attention_ends.cuh"
 #include "closing.cuh"
+#include "dealing.cuh"
 #include "mask_copy.cuh"
 #include "wgmma.cuh"
 
 struct Params : Heads {
-    // Queries are counted in tiles of a whole cluster.
-    u64 query_tiles, tiles;
+    Dealing dealing;
 };
 CHECK_PARAMS(Params);
 
@@ -54,24 +54,12 @@ DEVICE MaskCopy mask_copy(const Rings& rings, int consumer) {
                   rings.v.barriers + rings.v.BARRIER_BYTES + consumer * Stage::BARRIER_BYTES)};
 }
 
-// Tiles go head by head, so that the blocks running at one time share their keys in L2. Within a head
-// they come from both ends in turn, so that under a causal mask any two neighbours take as long together.
-// Heads that share an additive mask go HEADS_ABREAST, two tiles of each, and so share its rows in L2 too.
 struct Tile {
     u32 item;
     int first_query, segment, first_block, end_block;
 
-    DEVICE Tile(const Params& p, u32 index) {
-        const u32 query_tiles = p.query_tiles;
-        u32 turn = index % query_tiles;
-        item = index / query_tiles;
-        if (HEADS_ABREAST > 1) {
-            const u32 first = item / HEADS_ABREAST * HEADS_ABREAST, within = index - first * query_tiles;
-            const u32 heads = min(u32(p.tiles) / query_tiles - first, u32(HEADS_ABREAST));
-            const u32 pair = within / (2 * heads), place = within % (2 * heads), turns = min(query_tiles - 2 * pair, 2u);
-            item = first + place / turns, turn = 2 * pair + place % turns;
-        }
-        const int first_of_cluster = (turn % 2 ? turn / 2 : query_tiles - 1 - turn / 2) * CLUSTER * QUERIES;
+    DEVICE Tile(const Params& p, u32 head, u32 query_tile) : item(head) {
+        const int first_of_cluster = query_tile * CLUSTER * QUERIES;
         segment = SPLITS ? p.segments.split(item) : 0;
         first_query = first_of_cluster + rank_in_cluster() * QUERIES;
         const Keys open = open_keys(p, Coordinates<3>(item, p.batch), first_of_cluster, first_of_cluster + CLUSTER * QUERIES, segment);
@@ -80,15 +68,8 @@ struct Tile {
     }
 };
 
-// A cluster takes two neighbours at a time, until one round finishes the rest.
 template <class Visit> DEVICE void for_each_tile(const Params& p, Visit visit) {
-    const u32 clusters = gridDim.x / CLUSTER, own = blockIdx.x / CLUSTER, tiles = p.tiles;
-    for (u32 round = 0;; ++round) {
-        const u32 dealt = (round & ~1u) * clusters;
-        const u32 index = dealt + (dealt + clusters < tiles ? 2 * own + round % 2 : own + round % 2 * clusters);
-        if (index >= tiles) return;
-        visit(Tile(p, index));
-    }
+    p.dealing.for_each([&](u32 head, u32 query_tile) { visit(Tile(p, head, query_tile)); });
 }
 
 // Each block of the cluster loads its share of the keys' lines for all of them.

@@ -25,6 +25,8 @@ const LEAST_STAGES: u64 = 2;
 const MOST_STAGES: u64 = 4;
 /// More gain nothing, and crowd L2 with their keys and values.
 const HEADS_ABREAST: u64 = 4;
+/// The least rounds in the last group of heads. Up to two of them may go in pairs.
+const LAST_ROUNDS: u64 = 3;
 
 pub(super) struct TensorAttention {
     heads: Heads,
@@ -36,6 +38,12 @@ pub(super) struct TensorAttention {
     /// Warpgroups that each take one slice for 64 queries. With `mma.sync`, one warpgroup plays them all.
     consumers: u64,
     spec: KernelSpec,
+}
+
+/// The fields of `hopper/dealing.cuh`.
+fn dealing(heads: u64, query_tiles: u64, abreast: u64, clusters: u64) -> [u64; 4] {
+    let last_group = heads.saturating_sub((LAST_ROUNDS * clusters).div_ceil(query_tiles)) / abreast * abreast;
+    [query_tiles, heads * query_tiles, last_group, (last_group * query_tiles).next_multiple_of(2 * clusters)]
 }
 
 impl TensorAttention {
@@ -107,7 +115,6 @@ impl TensorAttention {
         let query_tiles = launch.piece.extents[QUERIES].div_ceil(queries);
         let cluster = cluster_size(query_tiles, launch.groups);
         let query_tiles = query_tiles.div_ceil(cluster);
-        params.words([query_tiles, items * query_tiles]);
 
         let line_bytes = |depth: u64| depth.div_ceil(BOX_WIDTH) * LINE_BYTES;
         let value_bytes = keys * line_bytes(self.slices * self.value_depth);
@@ -124,6 +131,9 @@ impl TensorAttention {
         let value_stages = stages + u64::from(copies_mask && room % stage_bytes >= value_bytes);
         let [_, key_head, group, row, _] = mask.dims.map(|(_, stride)| stride);
         let shares_mask = copies_mask && !is_split && key_head == 0 && group == 0 && row != 0;
+        let abreast = if shares_mask { HEADS_ABREAST } else { 1 };
+        let blocks = persistent_blocks(self.card, launch, items * query_tiles, cluster);
+        params.words(dealing(items, query_tiles, abreast, blocks / cluster));
         let program = self
             .program("hopper/attention.cu")
             .with("SLICES", self.slices)
@@ -132,13 +142,12 @@ impl TensorAttention {
             .with("VALUE_STAGES", value_stages.min(MOST_STAGES))
             .with("CLUSTER", cluster)
             .with("COPIES_MASK", copies_mask)
-            .with("HEADS_ABREAST", if shares_mask { HEADS_ABREAST } else { 1 })
+            .with("HEADS_ABREAST", abreast)
             .with("CARRIES", launch.carry.is_some());
         // A map must describe something, even if it is never used.
         let mask = if copies_mask { mask } else { q };
         let boxed = [(q, queries), (k, keys / cluster), (v, keys / cluster), (mask, MMA_ROWS)];
         let maps = boxed.map(|(matrices, lines)| TensorMap::new(&matrices, Matrices::COLUMNS, lines)).into();
-        let blocks = persistent_blocks(self.card, launch, items * query_tiles, cluster);
         let command = Command::new(program, blocks, (self.consumers + 1) * WARPGROUP, params);
         Command { maps, ..command.with_shared(SHARED_BYTES) }
     }
