@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 import truespan as ts
-from frameworks import assert_same, random
+from frameworks import assert_same, need, random
 
 
 def normal(*shape):
@@ -238,6 +238,19 @@ def test_a_bias_closes_keys_whose_scores_are_not_finite(depth, mask_dtype, devic
     assert_close(seen.double(), expected, atol=1e-3, rtol=1e-3, equal_nan=True)
 
 
+@pytest.mark.parametrize("closing", ["causal", "bias"])
+@pytest.mark.parametrize(("heads", "queries"), [(51, 2200), (29, 4100), (403, 100)])
+def test_each_of_many_heads_is_as_it_is_alone(heads, queries, closing):
+    """Enough tiles for several rounds of a card's multiprocessors, in counts that fill no round or group."""
+    device, generator = need("cuda"), torch.Generator().manual_seed(0)
+    q, k, v = torch.randn(3, 1, heads, queries, 128, generator=generator).bfloat16().to(device)
+    bias = normal(queries, 4104).bfloat16().to(device)[:, :queries]
+    given = {"causal": True} if closing == "causal" else {"mask": bias}
+    together = ts.attention(q, k, v, **given, out=torch.full_like(q, math.nan))
+    alone = [ts.attention(*(x[:, head : head + 1] for x in (q, k, v)), **given) for head in range(heads)]
+    assert torch.equal(together, torch.cat(alone, 1))
+
+
 def test_packed_attention(device):
     q, k, v = (x[0].transpose(0, 1) for x in QKV)
     edges = {"cu_seqlens_q": np.array([0, 2, 2, 6], "i4"), "cu_seqlens_k": torch.tensor([0, 3, 4, 9])}
@@ -257,37 +270,6 @@ def test_merge_attention(layout, device):
     out, lse = attend(q, k, v, KEEPS)
     assert_close(ts.merge_attention(outputs, lses, device=device), laid(out))
     assert_close(ts.merge_attention(outputs, lses, return_lse=True, device=device), (laid(out), lse))
-
-
-@pytest.mark.parametrize("index_type", ["i4", "i8"])
-@pytest.mark.parametrize("repeats", [False, True])
-@pytest.mark.parametrize(
-    ("shape", "axis"), [((150_000,), 0), ((50_000, 3), 0), ((150, 1100), 1), ((9, 1000, 17), 1)]
-)
-def test_indices_enough_to_share_among_threads(shape, axis, repeats, index_type, shared_device):
-    generator, length = np.random.default_rng(0), shape[axis]
-    indices = generator.choice(length, length, replace=repeats) - length * generator.integers(2, size=length)
-    x, updates = generator.integers(-99, 99, (2, *shape)).astype("f4")
-    given, place = (x, indices.astype(index_type)), {"axis": axis, "device": shared_device}
-    replaced, added, at = x.copy(), x.copy(), (slice(None),) * axis + (indices,)
-    replaced[at] = updates
-    np.add.at(added, at, updates)
-    assert_same(ts.take(*given, **place), x[at])
-    assert_same(ts.scatter(*given, updates, **place), replaced)
-    assert_same(ts.scatter(*given, updates, reduce="add", **place), added)
-
-
-@pytest.mark.parametrize("columns", [1, 70, 1100])
-@pytest.mark.parametrize(
-    "counts", [range(40), [1, 2, 55, 56, 57, 255, 256, 257, 0, 700]], ids=["few", "many"]
-)
-def test_repeats_are_added_in_the_order_of_the_indices(counts, columns, shared_device):
-    generator = np.random.default_rng(0)
-    indices = generator.permutation(np.repeat(np.arange(len(counts)), counts))
-    x, updates = (generator.normal(size=(rows, columns)) for rows in (len(counts), len(indices)))
-    added = ts.scatter(x, indices, updates, reduce="add", device=shared_device)
-    np.add.at(x, indices, updates)
-    assert np.array_equal(added, x)
 
 
 @pytest.mark.parametrize("name", ["max", "min"])

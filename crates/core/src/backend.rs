@@ -136,6 +136,8 @@ pub struct KernelSpec {
     pub axes: PerAxis<Tiling>,
     /// A launch has `ceil(product of ceil(extent / tile) / tiles_per_group)` groups.
     pub tiles_per_group: u64,
+    /// But it has this many, if the grid holds them: for a kernel that shares out work which the tiles do not show.
+    pub least_groups: u64,
     /// Points of the problem that cost one unit of [`Limits::work`].
     pub points_per_work: u64,
     /// Bytes of state, for each point of the parallel axes, that a launch hands to the next when
@@ -156,6 +158,7 @@ impl KernelSpec {
             name: name.into(),
             axes,
             tiles_per_group: 1,
+            least_groups: 0,
             points_per_work: 1,
             carry_bytes: 0,
             demands: SmallVec::new(),

@@ -1,77 +1,113 @@
 // Writes or adds through indices, so that each element takes its updates in order. The passes are those
 // that the host's `Pass` describes.
 //
-// Set by the host: To and From, the types of the totals and of the updates; Given, that of the indices;
-// PASS; MARKED, whether the positions have marks; ADDS, RANK, VECTOR and THREADS.
+// Set by the host: what sorted_updates.cuh needs; To and From, the types that are written and read; Total, what
+// sorted updates are summed in; Given, the indices' type; PASS, ADDS, RANK, VECTOR and THREADS.
 #include "indexed.cuh"
+#include "sorted_updates.cuh"
 
-enum Pass { COPY, UNMARK, MARK, ALONE, LISTED, IN_ORDER, COPY_REPEATED };
+enum Pass { COPY, COPY_NAMED, IN_ORDER, UNMARK, MARK, LAST_BY_UPDATE, LAST_BY_POSITION, SORTED };
 enum Track { TO, FROM };
+
+constexpr int FEW_AHEAD = VECTOR > 1 ? 2 : 8, MANY_AHEAD = VECTOR > 1 ? 8 : 16;
 
 struct Params {
     To* to;
     const From* from;
     const Given* indices;
-    // For each position, its last update, or if they are added their count. After them, whether any has two,
-    // and whether any has more than `few`.
+    // For each position, one more than the number of its last update, or else zero.
     u32* marks;
-    // If they are added, a list of each position's updates in no order: its first, and for each update the next.
-    u32 *heads, *links;
+    const Entry* sorted;
+    const u32* kept;
     Indexed axis;
     // Along the positions, and along the updates.
     i64 to_stride, from_stride, index_stride;
     // The owners are a power of two.
-    i64 updates, owners, few;
+    i64 updates, owners;
     Divisor vectors;
     Walk<RANK, 2> columns;
 
     DEVICE i64 position(i64 update) const { return update < updates ? axis.position(indices[update * index_stride]) : -1; }
-    DEVICE bool is_repeated(i64 position) const { return !MARKED || marks[position] > 1; }
-    DEVICE bool is_crowded(i64 position) const { return !MARKED || marks[position] > few; }
 };
 CHECK_PARAMS(Params);
 
-using Place = decltype(Params::columns)::Place<i64>;
+// One vector of columns, at any position and in any update.
+struct Columns {
+    const Params& p;
+    decltype(Params::columns)::Place<i64> place;
 
-DEVICE void land(const Params& p, const Place& place, i64 position, i64 update) {
-    To* to = p.to + place.at.dot(p.columns.strides[TO]) + position * p.to_stride;
-    Run<From, VECTOR> given;
-    Run<To, VECTOR> earlier;
-    given.read(p.from + place.at.dot(p.columns.strides[FROM]) + update * p.from_stride, p.columns.step(FROM), place.count);
-    if (ADDS) earlier.read(to, p.columns.step(TO), place.count);
-    write_run<VECTOR>(to, p.columns.step(TO), place.count, [&](int i) {
-        return ADDS ? cast<To>(cast<Sum<To>>(earlier[i]) + cast<Sum<To>>(given[i])) : cast<To>(given[i]);
-    });
+    DEVICE Columns(const Params& p, i64 vector) : p(p), place(p.columns.place(vector, VECTOR)) {}
+
+    DEVICE To* to(i64 position) const { return p.to + place.at.dot(p.columns.strides[TO]) + position * p.to_stride; }
+
+    DEVICE Run<To, VECTOR> earlier(i64 position) const {
+        Run<To, VECTOR> run;
+        run.read(to(position), p.columns.step(TO), place.count);
+        return run;
+    }
+
+    DEVICE Run<From, VECTOR> given(i64 update) const {
+        Run<From, VECTOR> run;
+        run.read(p.from + place.at.dot(p.columns.strides[FROM]) + update * p.from_stride, p.columns.step(FROM), place.count);
+        return run;
+    }
+
+    template <class ValueAt> DEVICE void write(i64 position, ValueAt value_at) const {
+        write_run<VECTOR>(to(position), p.columns.step(TO), place.count, value_at);
+    }
+};
+
+template <class T> DEVICE T plus(T total, From update) { return cast<T>(cast<Sum<T>>(total) + cast<Sum<T>>(update)); }
+
+DEVICE void land(const Columns& columns, i64 position, i64 update) {
+    const auto given = columns.given(update);
+    const auto earlier = ADDS ? columns.earlier(position) : Run<To, VECTOR>{};
+    columns.write(position, [&](int i) { return ADDS ? plus(earlier[i], given[i]) : cast<To>(given[i]); });
 }
 
-DEVICE void mark(const Params& p, i64 update) {
-    const i64 position = p.position(update);
-    if (PASS == UNMARK && update == 0) p.marks[p.axis.held] = p.marks[p.axis.held + 1] = 0;
-    if (position < 0) return;
-    if (PASS == UNMARK) {
-        p.marks[position] = 0;
-    } else if (!ADDS) {
-        atomicMax(p.marks + position, u32(update));
-    } else {
-        const u32 earlier = atomicAdd(p.marks + position, 1);
-        // The count says where the list ends, so its head needs no clearing.
-        if (earlier < p.few) p.links[update] = atomicExch(p.heads + position, u32(update));
-        if (earlier == 1) p.marks[p.axis.held] = 1;
-        if (earlier == p.few) p.marks[p.axis.held + 1] = 1;
-    }
-}
+// The sum of one position's sorted updates.
+struct Summing {
+    const Columns& columns;
+    Entry head;
+    u32 at, end;
+    Total totals[VECTOR];
 
-// The update at the head of a short list lands them all, and walks the list to find each in its turn.
-DEVICE void land_listed(const Params& p, const Place& place, i64 position, u32 head) {
-    if (!p.is_repeated(position) || p.is_crowded(position) || p.heads[position] != head) return;
-    const u32 count = p.marks[position];
-    for (u32 turn = 0, least = 0; turn < count; ++turn) {
-        u32 next = ~0u;
-        for (u32 i = 0, update = head; i < count; ++i, update = p.links[update])
-            if (update >= least) next = min(next, update);
-        land(p, place, position, next);
-        least = next + 1;
+    // Adds up to AHEAD more, whose loads overlap, and tells whether there were so many.
+    template <int AHEAD> DEVICE bool add() {
+        Entry entries[AHEAD];
+        Run<From, VECTOR> given[AHEAD];
+        int count = 0;
+#pragma unroll
+        for (int turn = 0; turn < AHEAD; ++turn) entries[turn] = columns.p.sorted[min(at + turn, end - 1)];
+#pragma unroll
+        for (int turn = 0; turn < AHEAD; ++turn) {
+            const bool is_own = at + turn < end && entries[turn].position() == head.position();
+            // The head is read again in place of another's: a branch round each load would wait for it.
+            given[turn] = columns.given((is_own ? entries[turn] : head).update());
+            count += is_own;
+        }
+#pragma unroll
+        for (int turn = 0; turn < AHEAD; ++turn)
+#pragma unroll
+            for (int i = 0; i < VECTOR; ++i)
+                if (turn < count) totals[i] = plus(totals[i], given[turn][i]);
+        at += AHEAD;
+        return count == AHEAD;
     }
+};
+
+// The first of a position's updates lands them all.
+DEVICE void land_sorted(const Params& p, const Columns& columns, u32 at, u32 end) {
+    Summing sum = {columns, p.sorted[at], at, end, {}};
+    const i64 position = sum.head.position();
+    if (at > 0 && p.sorted[at - 1].position() == position) return;
+    const auto earlier = columns.earlier(position);
+#pragma unroll
+    for (int i = 0; i < VECTOR; ++i) sum.totals[i] = cast<Total>(earlier[i]);
+    // Most positions have few updates.
+    if (sum.add<FEW_AHEAD>())
+        while (sum.add<MANY_AHEAD>()) {}
+    columns.write(position, [&](int i) { return sum.totals[i]; });
 }
 
 // A warp owns 32 vectors of columns at every position that leaves one remainder by the count of owners. It
@@ -79,37 +115,53 @@ DEVICE void land_listed(const Params& p, const Place& place, i64 position, u32 h
 DEVICE void land_in_order(const Params& p, i64 warp) {
     constexpr int AHEAD = 4;
     const int lane = threadIdx.x % 32;
-    const Place place = p.columns.place(warp / p.owners * 32 + lane, VECTOR);
+    const Columns columns(p, warp / p.owners * 32 + lane);
     for (i64 first = 0; first < p.updates; first += 32 * AHEAD) {
         i64 positions[AHEAD];
 #pragma unroll
         for (int i = 0; i < AHEAD; ++i) positions[i] = p.position(first + 32 * i + lane);
 #pragma unroll
         for (int i = 0; i < AHEAD; ++i) {
-            const bool is_own = positions[i] >= 0 && ((positions[i] ^ warp) & (p.owners - 1)) == 0 && p.is_crowded(positions[i]);
+            const bool is_own = positions[i] >= 0 && ((positions[i] ^ warp) & (p.owners - 1)) == 0;
             for (u32 own = __ballot_sync(~0u, is_own); own; own &= own - 1)
-                land(p, place, __shfl_sync(~0u, positions[i], __ffs(own) - 1), first + 32 * i + __ffs(own) - 1);
+                land(columns, __shfl_sync(~0u, positions[i], __ffs(own) - 1), first + 32 * i + __ffs(own) - 1);
         }
+    }
+}
+
+DEVICE void mark(const Params& p, i64 update) {
+    const i64 position = p.position(update);
+    if (position < 0) return;
+    if (PASS == UNMARK) p.marks[position] = 0;
+    else atomicMax(p.marks + position, u32(update + 1));
+}
+
+DEVICE void land_row(const Params& p, const Columns& columns, i64 row, i64 rows) {
+    if constexpr (PASS == SORTED) {
+        land_sorted(p, columns, row, rows);
+    } else if (PASS == COPY) {
+        land(columns, row, row);
+    } else if (PASS == LAST_BY_POSITION) {
+        if (p.marks[row] > 0) land(columns, row, p.marks[row] - 1);
+    } else if (const i64 position = p.position(row); position >= 0) {
+        // Every update of a position copies it, and so writes the same value.
+        if (PASS == COPY_NAMED) land(columns, position, position);
+        else if (p.marks[position] == row + 1) land(columns, position, row);
     }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) scatter(const __grid_constant__ Params p) {
     const i64 thread = i64(blockIdx.x) * THREADS + threadIdx.x, threads = i64(gridDim.x) * THREADS, vectors = p.vectors.value;
-    if (MARKED && !p.marks[p.axis.held + (PASS == IN_ORDER)]) return;
     if (PASS == UNMARK || PASS == MARK) {
         for (i64 update = thread; update < p.updates; update += threads) mark(p, update);
     } else if (PASS == IN_ORDER) {
         for (i64 warp = thread / 32; warp < divide_up(vectors, 32) * p.owners; warp += threads / 32) land_in_order(p, warp);
     } else {
-        for (i64 index = thread; index < vectors * (PASS == COPY ? p.axis.held : p.updates); index += threads) {
+        const i64 rows = PASS == SORTED ? *p.kept : PASS == COPY || PASS == LAST_BY_POSITION ? p.axis.held : p.updates;
+        for (i64 index = thread; index < vectors * rows; index += threads) {
             i64 row = index;
-            const Place place = p.columns.place(p.vectors.split(row), VECTOR);
-            const i64 position = PASS == COPY ? row : p.position(row);
-            if (position < 0) continue;
-            if (PASS == COPY || (PASS == ALONE && p.marks[position] == (ADDS ? 1 : row))) land(p, place, position, row);
-            if (PASS == LISTED) land_listed(p, place, position, row);
-            // Every update of the position copies it, and so writes the same value.
-            if (PASS == COPY_REPEATED && p.is_repeated(position)) land(p, place, position, position);
+            const Columns columns(p, p.vectors.split(row));
+            land_row(p, columns, row, rows);
         }
     }
 }

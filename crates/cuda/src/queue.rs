@@ -46,7 +46,7 @@ impl Queue {
             maps.iter().map(|map| ptr::from_ref(map).cast_mut().cast()).collect();
         arguments.push(command.params.as_words().as_ptr().cast_mut().cast());
         if let Some((address, bytes)) = command.clears {
-            // SAFETY: the bytes are a window of the launch's output, which the checker has passed.
+            // SAFETY: the bytes are in the launch's output or its workspace, which the checker has passed.
             let status = unsafe { sys::cuMemsetD8Async(address, 0, bytes as usize, raw_stream(stream)) };
             checked(status, "clearing memory")?;
         }

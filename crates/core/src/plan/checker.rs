@@ -40,6 +40,7 @@ fn check_piece(request: &Request<'_>, launch: &Launch) -> Verdict {
         finishes &= axis.role != Role::Reduced || end == axis.extent;
     }
     let groups = u64::try_from(tiles.div_ceil(spec.tiles_per_group.into())).unwrap_or(u64::MAX);
+    let groups = groups.max(spec.least_groups.min(request.limits.grid));
     require(groups <= request.limits.grid, "there are more groups than the grid holds")?;
     require(groups == launch.groups || tiles > u64::MAX.into(), "the groups do not cover the piece")?;
     require(

@@ -96,11 +96,14 @@ impl<'a> Plan<'a> {
         }
         // A saturated size must not pass for fitting a scratch without a limit.
         if used > limits.scratch.min(LARGEST) {
-            let culprits = hungriest.1.map(|index| {
-                self.sparing_short_runs(index, piece, self.axes_that_size(index, &windows[index]))
-            });
-            let helps = |axes: &Culprits| axes.iter().any(|&axis| self.can_cut(piece, axis));
-            return Err(culprits.filter(helps).unwrap_or_else(|| all_axes().collect()));
+            let culprits = match hungriest.1 {
+                Some(index) => {
+                    self.sparing_short_runs(index, piece, self.axes_that_size(index, &windows[index]))
+                }
+                None => self.axes_that_size_the_workspace(piece),
+            };
+            let helps = culprits.iter().any(|&axis| self.can_cut(piece, axis));
+            return Err(if helps { culprits } else { all_axes().collect() });
         }
         Ok(Launch {
             piece: piece.clone(),
@@ -109,7 +112,7 @@ impl<'a> Plan<'a> {
             finishes: self.request.finishes(piece),
             carry,
             workspace,
-            groups,
+            groups: groups.max(spec.least_groups.min(limits.grid)),
         })
     }
 
@@ -158,6 +161,15 @@ impl<'a> Plan<'a> {
         dims.filter(|(_, packed)| packed.stride != 0 && packed.extent > 1)
             .flat_map(|(dim, _)| [dim.axis].into_iter().chain(taps(dim)))
             .collect()
+    }
+
+    fn axes_that_size_the_workspace(&self, piece: &Piece) -> Culprits {
+        let workspace = |piece: &Piece| self.request.kernel.workspace(&piece.extents);
+        let shrinks = |&axis: &usize| {
+            self.can_cut(piece, axis)
+                && workspace(&piece.split(axis, self.request.granule(axis)).0) < workspace(piece)
+        };
+        (0..piece.extents.len()).filter(shrinks).collect()
     }
 
     /// `culprits` without the axis that a staged operand runs along, if those runs are short and whole

@@ -43,6 +43,12 @@ pub enum Step {
     LandRepeated,
 }
 
+pub type Steps = SmallVec<[(Step, Side, Side); 5]>;
+
+fn taken(steps: impl IntoIterator<Item = (bool, (Step, Side, Side))>) -> Steps {
+    steps.into_iter().filter_map(|(is_taken, step)| is_taken.then_some(step)).collect()
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IndexOp {
     /// Axes are the output's, as in [`map`](super::map), and then the indexed one, which is reduced. The
@@ -89,29 +95,33 @@ impl IndexOp {
 
     /// The steps of a scatter's launch, each with the tensor that it writes and the one that it reads.
     /// `in_place` says that the output's window is that of [`EARLIER`].
-    pub fn steps(
-        self,
-        problem: &Problem,
-        launch: &Launch,
-        in_place: bool,
-    ) -> SmallVec<[(Step, Side, Side); 5]> {
+    pub fn steps(self, problem: &Problem, launch: &Launch, in_place: bool) -> Steps {
         use Side::{Earlier, Out, Totals, Updates};
-        let has_totals = self.total_dtype(problem).is_some();
+        if self.total_dtype(problem).is_none() {
+            return Self::steps_on_the_output(launch, in_place);
+        }
         // With few updates, passes over all the positions would cost far more than the updates do.
-        let is_sparse = has_totals
-            && launch.carry.is_none()
+        let is_sparse = launch.carry.is_none()
             && matches!(&problem.axes[..], [.., indexed, updates] if updates.extent <= indexed.extent);
-        let summed = if has_totals && !is_sparse { Totals } else { Out };
-        let steps = [
-            (!launch.resumes && (summed == Totals || !in_place), (Step::Copy, summed, Earlier)),
-            (!is_sparse, (Step::Land, summed, Updates)),
-            (launch.finishes && summed == Totals, (Step::Copy, Out, Totals)),
+        let summed = if is_sparse { Out } else { Totals };
+        taken([
+            (!launch.resumes && (!is_sparse || !in_place), (Step::Copy, summed, Earlier)),
+            (!is_sparse, (Step::Land, Totals, Updates)),
+            (launch.finishes && !is_sparse, (Step::Copy, Out, Totals)),
             (is_sparse, (Step::LandUnrepeated, Out, Updates)),
             (is_sparse, (Step::CopyRepeated, Totals, Out)),
             (is_sparse, (Step::LandRepeated, Totals, Updates)),
             (is_sparse, (Step::CopyRepeated, Out, Totals)),
-        ];
-        steps.into_iter().filter_map(|(is_taken, step)| is_taken.then_some(step)).collect()
+        ])
+    }
+
+    /// The [steps](Self::steps) of a launch that has no totals in memory.
+    pub fn steps_on_the_output(launch: &Launch, in_place: bool) -> Steps {
+        use Side::{Earlier, Out, Updates};
+        taken([
+            (!launch.resumes && !in_place, (Step::Copy, Out, Earlier)),
+            (true, (Step::Land, Out, Updates)),
+        ])
     }
 
     /// The indexed axis.

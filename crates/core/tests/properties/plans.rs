@@ -5,7 +5,7 @@ use truespan_core::problem::{Dim, Role, View, map};
 use truespan_core::{DType, Error, ErrorKind, Index, KernelSpec, Layout, Limits, Tiling};
 
 use crate::dice::for_all;
-use crate::scenario::{Launches, Scenario};
+use crate::scenario::{FakeKernel, Launches, Scenario};
 
 /// Raises the limit that each refusal names to the value that it names, until the plan works.
 pub fn workable(scenario: &mut Scenario) -> Launches {
@@ -106,6 +106,7 @@ fn piece_fits(Scenario { problem, kernel, limits, .. }: &Scenario, launch: &Laun
         volume(piece.extents.iter().zip(&spec.axes).map(|(extent, tiling)| extent.div_ceil(tiling.tile)));
     let within = |amount: u128, limit: u64| amount <= limit.into() || limit == u64::MAX;
     assert!(within(tiles.div_ceil(spec.tiles_per_group.into()), limits.grid));
+    assert!((spec.least_groups.min(limits.grid)..=limits.grid).contains(&launch.groups));
     assert!(within(volume(piece.extents.iter().copied()), limits.work));
     assert!(launch.scratch_bytes() <= limits.scratch);
 }
@@ -232,4 +233,25 @@ fn a_seam_between_segments_costs_a_few_launches() {
             true
         });
     }
+}
+
+#[test]
+fn only_axes_that_the_workspace_grows_with_are_cut_for_it() {
+    let layout = Layout::contiguous(&[16, 1000]).unwrap();
+    let input = Layout::contiguous(&[16, 1001]).unwrap().narrow(1, 0, 1000).unwrap();
+    for_all(1, 1, |dice| {
+        let mut scenario = Scenario::new(dice, 6);
+        let [out, input] = [&layout, &input].map(|layout| View { layout, dtype: DType::U8 });
+        (scenario.problem, scenario.limits) =
+            (map::copy(out, input), Limits { scratch: 4096, ..Limits::NONE });
+        scenario.kernel =
+            FakeKernel { spec: KernelSpec::new("copy", [Tiling::tiles(1); 2]), workspace: 1024 };
+        scenario.placements = vec![Placement::UNBOUNDED; 2];
+        let launches = scenario.plan().unwrap().launches;
+        assert_eq!(
+            launches.iter().map(|launch| &launch.piece.extents[..]).collect::<Vec<_>>(),
+            [[4, 1000]; 4]
+        );
+        true
+    });
 }

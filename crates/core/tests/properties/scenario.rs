@@ -22,7 +22,7 @@ const MOST_LAUNCHES: usize = 300;
 pub struct FakeKernel {
     pub spec: KernelSpec,
     /// Bytes of workspace for each position of the first axis, up to 16.
-    workspace: u64,
+    pub workspace: u64,
 }
 
 impl Kernel for FakeKernel {
@@ -213,6 +213,7 @@ fn kernel(dice: &mut Dice, problem: &Problem) -> FakeKernel {
     });
     let mut spec = KernelSpec::new("fake", tilings);
     spec.tiles_per_group = dice.pick(&[1, 1, 5]);
+    spec.least_groups = dice.pick(&[0, 0, 1000]);
     if !matches!(problem.family, Family::Map(_) | Family::Reduce(_)) {
         spec.carry_bytes = dice.pick(&[4, 8, 24, 0]);
     }

@@ -13,16 +13,19 @@ mod fold;
 mod gemm;
 mod heads;
 mod hopper_gemm;
-mod index;
 mod map;
 mod packed_mask;
 mod product;
+mod scatter;
+mod sorted_updates;
 mod stencil;
+mod take;
 mod tensor_attention;
 mod tensor_conv;
 mod transpose;
 
 use truespan_core::plan::Launch;
+use truespan_core::problem::index::IndexOp;
 use truespan_core::problem::reduce::ReduceOp;
 use truespan_core::problem::{Family, Problem, matmul};
 use truespan_core::{Bindings, DType, KernelSpec, Result};
@@ -78,7 +81,8 @@ pub(crate) fn select(problem: &Problem, card: Card) -> Box<dyn Recipe + '_> {
         Family::Matmul => select_matmul(problem, card),
         Family::Elementwise(formula) => Box::new(elementwise::Elementwise::new(problem, formula)),
         Family::Fold(folding) => Box::new(fold::Fold::new(problem, folding)),
-        Family::Index(op) => Box::new(index::Indexing::new(problem, op)),
+        Family::Index(IndexOp::Take) => Box::new(take::Take::new(problem)),
+        Family::Index(IndexOp::Scatter { adds }) => Box::new(scatter::Scatter::new(problem, adds)),
         Family::Stencil(op) => match depthwise::Depthwise::for_problem(problem, op) {
             Some(depthwise) => Box::new(depthwise),
             None => Box::new(stencil::Stencil::new(problem, op)),

@@ -1,0 +1,68 @@
+"""More indices than one thread, block or launch takes."""
+
+import numpy as np
+import pytest
+import torch
+
+import truespan as ts
+from frameworks import assert_same
+
+
+@pytest.mark.parametrize("index_type", ["i4", "i8"])
+@pytest.mark.parametrize("repeats", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((150_001,), 0), ((50_000, 3), 0), ((30_000, 5), 0), ((150, 1100), 1), ((9, 1000, 17), 1)]
+)
+def test_indices_enough_to_share_among_threads(shape, axis, repeats, index_type, shared_device):
+    generator, length = np.random.default_rng(0), shape[axis]
+    indices = generator.choice(length, length, replace=repeats) - length * generator.integers(2, size=length)
+    x, updates = generator.integers(-99, 99, (2, *shape)).astype("f4")
+    given, place = (x, indices.astype(index_type)), {"axis": axis, "device": shared_device}
+    replaced, added, at = x.copy(), x.copy(), (slice(None),) * axis + (indices,)
+    replaced[at] = updates
+    np.add.at(added, at, updates)
+    assert_same(ts.take(*given, **place), x[at])
+    assert_same(ts.scatter(*given, updates, **place), replaced)
+    assert_same(ts.scatter(*given, updates, reduce="add", **place), added)
+
+
+@pytest.mark.parametrize("columns", [1, 70, 1100])
+@pytest.mark.parametrize(
+    "counts", [range(40), [1, 2, 55, 56, 57, 255, 256, 257, 0, 700]], ids=["few", "many"]
+)
+def test_repeats_are_added_in_the_order_of_the_indices(counts, columns, shared_device):
+    generator = np.random.default_rng(0)
+    indices = generator.permutation(np.repeat(np.arange(len(counts)), counts))
+    x, updates = (generator.normal(size=(rows, columns)) for rows in (len(counts), len(indices)))
+    added = ts.scatter(x, indices, updates, reduce="add", device=shared_device)
+    np.add.at(x, indices, updates)
+    assert np.array_equal(added, x)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(
+    ("length", "count", "scratch"),
+    [(70_001, 2**24 + 4099, 2**28), (2**24 + 1, 300_001, 2**28), (300_001, 1_000_003, 2**20)],
+    ids=["many updates", "many positions", "both cut"],
+)
+def test_millions_of_updates_keep_their_order(length, count, scratch, dtype, shared_device):
+    generator = np.random.default_rng(0)
+    # The last positions are crowded, and the first are seldom named.
+    indices = -1 - (generator.random(count) ** 3 * length).astype("i8")
+    # These magnitudes make the order show even in a total that is rounded to f32.
+    updates = generator.choice([2.0**60, -(2.0**60), 1, 3], count).astype(dtype)
+    x = generator.normal(size=length).astype(dtype)
+    replaced, added = x.copy(), x.astype("f8")
+    replaced[indices] = updates
+    np.add.at(added, indices, updates.astype("f8"))
+    given = [torch.from_numpy(array).to(shared_device) for array in (x, indices, updates)]
+    with ts.limits(scratch=scratch):
+        assert np.array_equal(ts.scatter(*given).cpu(), replaced)
+        assert np.array_equal(ts.scatter(*given, reduce="add").cpu(), added.astype(dtype))
+
+
+@pytest.mark.parametrize("reduce", [None, "add"])
+def test_more_updates_than_the_scratch_holds_take_few_launches(reduce, shared_device):
+    x = torch.zeros(1000, device=shared_device)
+    indices = torch.zeros(1, dtype=torch.int64, device=shared_device).expand(2**28)
+    assert ts.explain(ts.scatter, x, indices, x[0], reduce=reduce).launches < 300
