@@ -9,7 +9,8 @@
 enum Pass { COPY, COPY_NAMED, IN_ORDER, UNMARK, MARK, LAST_BY_UPDATE, LAST_BY_POSITION, SORTED };
 enum Track { TO, FROM };
 
-constexpr int FEW_AHEAD = VECTOR > 1 ? 2 : 8, MANY_AHEAD = VECTOR > 1 ? 8 : 16;
+// Sorted updates that are loaded at a time. More would cost registers, and so the threads that hide a lone one's wait.
+constexpr int FEW_AHEAD = VECTOR > 1 ? 2 : 8, MANY_AHEAD = VECTOR > 1 ? 4 : 16;
 
 struct Params {
     To* to;
@@ -100,7 +101,11 @@ struct Summing {
 DEVICE void land_sorted(const Params& p, const Columns& columns, u32 at, u32 end) {
     Summing sum = {columns, p.sorted[at], at, end, {}};
     const i64 position = sum.head.position();
-    if (at > 0 && p.sorted[at - 1].position() == position) return;
+    const bool is_first = p.sorted[max(at, 1u) - 1].position() != position || at == 0;
+    const bool is_last = p.sorted[min(at + 1, end - 1)].position() != position || at + 1 == end;
+    if (!is_first) return;
+    // One addition has the same bits without a wider total.
+    if (VECTOR > 1 && is_last) return land(columns, position, sum.head.update());
     const auto earlier = columns.earlier(position);
 #pragma unroll
     for (int i = 0; i < VECTOR; ++i) sum.totals[i] = cast<Total>(earlier[i]);
@@ -150,7 +155,7 @@ DEVICE void land_row(const Params& p, const Columns& columns, i64 row, i64 rows)
     }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) scatter(const __grid_constant__ Params p) {
+extern "C" __global__ void __launch_bounds__(THREADS, 4) scatter(const __grid_constant__ Params p) {
     const i64 thread = i64(blockIdx.x) * THREADS + threadIdx.x, threads = i64(gridDim.x) * THREADS, vectors = p.vectors.value;
     if (PASS == UNMARK || PASS == MARK) {
         for (i64 update = thread; update < p.updates; update += threads) mark(p, update);

@@ -102,17 +102,15 @@ DEVICE void scan_counts(const Params& p) {
     }
 }
 
-// How many of the warp's earlier entries have this one's digit. `seen` counts those of the earlier items.
-DEVICE u32 rank_in_warp(bool exists, int digit, u32 (&seen)[DIGITS]) {
-    u32 alike = __ballot_sync(~0u, exists);
-#pragma unroll
-    for (int bit = 1; bit < DIGITS; bit *= 2) {
-        const u32 set = __ballot_sync(~0u, digit & bit);
-        alike &= digit & bit ? set : ~set;
-    }
-    const u32 earlier = seen[digit], before = __popc(alike & ((1u << threadIdx.x % 32) - 1));
+// How many of the warp's earlier entries have this one's digit. For each digit, `seen` counts those of the earlier
+// items, and `lanes` is zero between calls.
+DEVICE u32 rank_in_warp(bool exists, int digit, u32 (&seen)[DIGITS], u32 (&lanes)[DIGITS]) {
+    const u32 lane = 1u << threadIdx.x % 32;
+    if (exists) atomicOr(lanes + digit, lane);
     __syncwarp();
-    if (exists && before == 0) seen[digit] = earlier + __popc(alike);
+    const u32 alike = lanes[digit], earlier = seen[digit], before = __popc(alike & (lane - 1));
+    __syncwarp();
+    if (exists && before == 0) seen[digit] = earlier + __popc(alike), lanes[digit] = 0;
     __syncwarp();
     return earlier + before;
 }
@@ -120,17 +118,17 @@ DEVICE u32 rank_in_warp(bool exists, int digit, u32 (&seen)[DIGITS]) {
 // A tile is sorted in shared memory first, so that neighbouring threads write neighbouring entries.
 DEVICE void place_entries(const Params& p) {
     __shared__ Entry sorted[TILE];
-    __shared__ u32 by_warp[WARPS][DIGITS], moves[DIGITS];
+    __shared__ u32 by_warp[WARPS][DIGITS], lanes[WARPS][DIGITS], moves[DIGITS];
     const int own = threadIdx.x, warp = threadIdx.x / 32;
     const Prefix of_digits = block_prefix(p.totals[own]);
     if (FIRST && blockIdx.x == 0 && own == 0) *p.kept = of_digits.total;
     u32 next = of_digits.before + p.counts[own * p.segments + blockIdx.x];
     p.for_each_tile([&](const Entry (&entries)[ITEMS]) {
-        for (int each = 0; each < WARPS; ++each) by_warp[each][own] = 0;
+        for (int each = 0; each < WARPS; ++each) by_warp[each][own] = lanes[each][own] = 0;
         __syncthreads();
         u32 ranks[ITEMS], count = 0;
 #pragma unroll
-        for (int i = 0; i < ITEMS; ++i) ranks[i] = rank_in_warp(entries[i].exists(), p.digit(entries[i]), by_warp[warp]);
+        for (int i = 0; i < ITEMS; ++i) ranks[i] = rank_in_warp(entries[i].exists(), p.digit(entries[i]), by_warp[warp], lanes[warp]);
         __syncthreads();
 
         // Each count becomes the place in the tile where that warp's entries of that digit start.
@@ -153,7 +151,7 @@ DEVICE void place_entries(const Params& p) {
     });
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) sort_updates(const __grid_constant__ Params p) {
+extern "C" __global__ void __launch_bounds__(THREADS, 3) sort_updates(const __grid_constant__ Params p) {
     if (PASS == COUNT) count_digits(p);
     if (PASS == SCAN) scan_counts(p);
     if (PASS == PLACE) place_entries(p);

@@ -16,7 +16,7 @@ pub(super) const MOST_POSITIONS: u64 = u64::MAX >> UPDATE_BITS;
 pub(super) const MOST_SEGMENTS: u64 = 1024;
 const DIGIT_BITS: u64 = 8;
 const DIGITS: u64 = 1 << DIGIT_BITS;
-const ITEMS: u64 = 16;
+const ITEMS: u64 = 12;
 const ENTRY_BYTES: u64 = 8;
 const COUNT_BYTES: u64 = 4;
 
