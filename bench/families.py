@@ -125,6 +125,14 @@ def scatter(bench: Bench) -> Contest:
     return moving(ours, lambda: theirs.index_copy_(0, indices, updates), 2 * x.nbytes)
 
 
+def scatter_add(bench: Bench) -> Contest:
+    x, updates = matrix(bench), matrix(bench)
+    indices = torch.randperm(len(x), device=bench.device)
+    ours = partial(ts.scatter, x, indices, updates, reduce="add", out=x)
+    theirs = x.clone()
+    return moving(ours, lambda: theirs.index_add_(0, indices, updates), 3 * x.nbytes)
+
+
 def single_elements(bench: Bench, kind: Literal["take", "scatter", "add"]) -> Contest:
     """Four random indices for each element. Updates that meet are equal, since a peer may keep any."""
     length = bench.size(cuda=2**22, cpu=2**20)
@@ -299,6 +307,7 @@ ROWS = [
     memory_bound("group-norm-last", partial(group_norm, last=True), 0.8),
     memory_bound("take", take),
     memory_bound("scatter", scatter),
+    memory_bound("scatter-add", scatter_add),
     Row("take-elements", partial(single_elements, kind="take"), None, Target(1.0)),
     Row("scatter-elements", partial(single_elements, kind="scatter"), None, Target(1.0)),
     Row("scatter-add-elements", partial(single_elements, kind="add"), None, Target(1.0)),

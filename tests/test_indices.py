@@ -11,7 +11,8 @@ from frameworks import assert_same
 @pytest.mark.parametrize("index_type", ["i4", "i8"])
 @pytest.mark.parametrize("repeats", [False, True])
 @pytest.mark.parametrize(
-    ("shape", "axis"), [((150_001,), 0), ((50_000, 3), 0), ((30_000, 5), 0), ((150, 1100), 1), ((9, 1000, 17), 1)]
+    ("shape", "axis"),
+    [((150_001,), 0), ((50_000, 3), 0), ((30_000, 5), 0), ((150, 1100), 1), ((9, 1000, 17), 1)],
 )
 def test_indices_enough_to_share_among_threads(shape, axis, repeats, index_type, shared_device):
     generator, length = np.random.default_rng(0), shape[axis]
@@ -39,11 +40,28 @@ def test_repeats_are_added_in_the_order_of_the_indices(counts, columns, shared_d
     assert np.array_equal(added, x)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+@pytest.mark.parametrize(("count", "columns"), [(200, 2500), (700, 2500), (20_000, 67), (300, 1)])
+def test_repeated_rows_are_rounded_once(count, columns, dtype, shared_device):
+    generator = torch.Generator().manual_seed(0)
+    indices = (torch.rand(count, generator=generator) ** 2 * 400).long()
+    # Sums of these are exact in f32, and mostly not in a half.
+    x, updates = (torch.randint(-255, 256, (rows, columns), generator=generator) for rows in (400, count))
+    given = [array.to(shared_device) for array in (x.to(dtype), indices, (8 * updates).to(dtype))]
+    expected = x.index_add(0, indices, 8 * updates).float().to(dtype)
+    assert torch.equal(ts.scatter(*given, reduce="add").cpu(), expected)
+
+
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize(
     ("length", "count", "scratch"),
-    [(70_001, 2**24 + 4099, 2**28), (2**24 + 1, 300_001, 2**28), (300_001, 1_000_003, 2**20)],
-    ids=["many updates", "many positions", "both cut"],
+    [
+        (70_001, 2**24 + 4099, 2**28),
+        (2**24 + 1, 300_001, 2**28),
+        (300_001, 1_000_003, 2**20),
+        (1_000_003, 300_001, 2**20),
+    ],
+    ids=["many updates", "many positions", "both cut", "sparse and cut"],
 )
 def test_millions_of_updates_keep_their_order(length, count, scratch, dtype, shared_device):
     generator = np.random.default_rng(0)

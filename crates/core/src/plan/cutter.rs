@@ -163,13 +163,17 @@ impl<'a> Plan<'a> {
             .collect()
     }
 
+    /// The axes whose cutting can spare much of the workspace, beside the most that any can.
     fn axes_that_size_the_workspace(&self, piece: &Piece) -> Culprits {
-        let workspace = |piece: &Piece| self.request.kernel.workspace(&piece.extents);
-        let shrinks = |&axis: &usize| {
-            self.can_cut(piece, axis)
-                && workspace(&piece.split(axis, self.request.granule(axis)).0) < workspace(piece)
+        let workspace = |extents: &[u64]| self.request.kernel.workspace(extents);
+        let spared = |axis: usize| {
+            let mut least = piece.extents.clone();
+            least[axis] = least[axis].min(self.request.granule(axis));
+            workspace(&piece.extents).saturating_sub(workspace(&least))
         };
-        (0..piece.extents.len()).filter(shrinks).collect()
+        let spared: PerAxis<u64> = (0..piece.extents.len()).map(spared).collect();
+        let most = spared.iter().copied().max().unwrap_or(0);
+        (0..spared.len()).filter(|&axis| spared[axis] >= most >> 2).collect()
     }
 
     /// `culprits` without the axis that a staged operand runs along, if those runs are short and whole

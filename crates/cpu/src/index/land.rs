@@ -23,25 +23,16 @@ pub(super) fn adding(total: DType, update: DType) -> Result<Land> {
     }
 }
 
-pub(super) fn casting(to: DType, from: DType) -> Result<Land> {
-    with_element!(to, To => with_element!(from, From => cast::<To, From> as Land)?)
-}
-
 unsafe fn replace<T>(named: &Named<'_>) {
     // SAFETY: the caller's.
-    unsafe { named.for_each_pair::<T, T>(|total, update| store(total, 0, load::<T>(update, 0))) }
-}
-
-unsafe fn cast<To: Element, From: Element>(named: &Named<'_>) {
-    // SAFETY: the caller's.
-    unsafe { named.for_each_pair::<To, From>(|to, from| store(to, 0, load::<From>(from, 0).cast::<To>())) }
+    unsafe { named.for_each_pair::<T, T>(|total, update, at| store(total, at, load::<T>(update, at))) }
 }
 
 #[inline(always)]
-fn plus<Total: Element, T: Element>(total: Total, update: T) -> Total {
+pub(super) fn plus<Total: Element, T: Element>(total: Total, update: T) -> Total {
     let is_float = Total::from_f32(0.5).cast::<f32>() == 0.5;
     match size_of::<Total>() {
-        4 if is_float => Total::from_f32(total.cast::<f32>() + update.cast::<f32>()),
+        ..=4 if is_float => Total::from_f32(total.cast::<f32>() + update.cast::<f32>()),
         _ if is_float => Total::from_f64(total.cast::<f64>() + update.cast::<f64>()),
         _ => Total::from_i64(total.cast::<i64>().wrapping_add(update.cast())),
     }
@@ -50,20 +41,8 @@ fn plus<Total: Element, T: Element>(total: Total, update: T) -> Total {
 unsafe fn add<Total: Element, T: Element>(named: &Named<'_>) {
     // SAFETY: the caller's.
     unsafe {
-        named.for_each_pair::<Total, T>(|total, update| {
-            store(total, 0, plus(load::<Total>(total, 0), load::<T>(update, 0)))
+        named.for_each_pair::<Total, T>(|total, update, at| {
+            store(total, at, plus(load::<Total>(total, at), load::<T>(update, at)))
         });
-    }
-}
-
-pub(super) unsafe fn clear_count(named: &Named<'_>) {
-    // SAFETY: the caller's.
-    unsafe { named.for_each_pair::<u8, u8>(|count, _| store(count, 0, 0u8)) }
-}
-
-pub(super) unsafe fn raise_count(named: &Named<'_>) {
-    // SAFETY: the caller's.
-    unsafe {
-        named.for_each_pair::<u8, u8>(|count, _| store(count, 0, load::<u8>(count, 0).saturating_add(1)))
     }
 }

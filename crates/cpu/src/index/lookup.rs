@@ -36,12 +36,14 @@ struct Widening<T>(PhantomData<T>);
 impl<T: Element> Routine<(usize, Loop<1>, usize)> for Widening<T> {
     #[inline(always)]
     unsafe fn run((first, along, wide): (usize, Loop<1>, usize)) {
-        // SAFETY: the caller's.
-        let widen = |at, index| unsafe { store(wide, at, load::<T>(index, 0).cast::<i64>()) };
-        if along.steps == [size_of::<T>() as isize] {
-            (0..along.extent).for_each(|at| widen(at, first + at * size_of::<T>()));
-        } else {
-            (0..along.extent).for_each(|at| widen(at, along.advance([first], at)[0]));
+        let is_dense = along.steps == [size_of::<T>() as isize];
+        for at in 0..along.extent {
+            // SAFETY: the caller's.
+            unsafe {
+                let index: T =
+                    if is_dense { load(first, at) } else { load(along.advance([first], at)[0], 0) };
+                store(wide, at, index.cast::<i64>());
+            }
         }
     }
 }
@@ -54,8 +56,6 @@ pub(super) struct Lookup {
     pub first: u64,
     /// The positions that are wanted, counted from that one.
     pub wanted: Range<u64>,
-    /// The address of each position's count of updates, and whether those with several are wanted or the others.
-    pub repeats: Option<(usize, bool)>,
     /// Bytes from one position to the next, in the written tensor and in the read one.
     pub steps: [isize; 2],
     /// What each index names in both.
@@ -73,7 +73,7 @@ impl Lookup {
     /// Lands a row for each wanted index of `nest`, in order.
     ///
     /// # Safety
-    /// The indices and the counts must exist, and so must both rows at each wanted position.
+    /// The indices must exist, and so must both rows at each wanted position.
     pub unsafe fn follow(&self, nest: &Nest<3>, land: Land) {
         let (along @ Loop { steps: [to_step, index_step, from_step], .. }, mut wide) =
             (nest.inner(), [0i64; BATCH]);
@@ -91,10 +91,10 @@ impl Lookup {
 }
 
 impl Named<'_> {
-    /// Calls `visit` with each wanted position, and the addresses of its rows. It takes the steps along the
-    /// indices and along the positions, so that they can be constants.
+    /// [`Self::for_each_row`], given the steps along the indices and along the positions, so that they can be
+    /// constants, and whether they are those of `DENSE` single elements.
     #[inline(always)]
-    unsafe fn for_each_position(
+    unsafe fn for_each_position<const DENSE: bool>(
         &self,
         (along, across): ([isize; 3], [isize; 2]),
         visit: impl Fn(usize, [usize; 2]),
@@ -114,7 +114,7 @@ impl Named<'_> {
             |turn| {
                 let [to, index, from] = along.advance(at, turn);
                 for (ahead, step) in along.advance([to, index, from], AHEAD).into_iter().zip(along.steps) {
-                    if step != 0 {
+                    if DENSE && step != 0 {
                         prefetch(ahead);
                     }
                 }
@@ -132,57 +132,63 @@ impl Named<'_> {
         );
     }
 
-    /// Calls `land` on each element of the written rows, with its partner.
+    /// Calls `visit` with each wanted position, and the addresses of its rows.
+    ///
+    /// # Safety
+    /// The indices must exist.
+    #[inline(always)]
+    pub unsafe fn for_each_row(&self, visit: impl Fn(usize, [usize; 2])) {
+        // SAFETY: the caller's.
+        unsafe { self.for_each_position::<false>((self.along.steps, self.lookup.steps), visit) }
+    }
+
+    /// Calls `land` on each element of the written rows and its partner: with two addresses, and how many elements
+    /// further both lie. The compiler vectorises no sum of addresses.
     ///
     /// # Safety
     /// As for [`Lookup::follow`].
     #[inline(always)]
-    pub unsafe fn for_each_pair<To, From>(&self, land: impl Fn(usize, usize)) {
-        let (&Lookup { row, repeats, .. }, sizes) = (self.lookup, [size_of::<To>(), size_of::<From>()]);
+    pub unsafe fn for_each_pair<To, From>(&self, land: impl Fn(usize, usize, usize)) {
+        let (&Lookup { row, .. }, sizes) = (self.lookup, [size_of::<To>(), size_of::<From>()]);
         let steps = (self.along.steps, self.lookup.steps);
         // SAFETY: the caller's.
         unsafe {
             // Single elements need a short loop, in which many cache misses overlap.
-            if row.extent == 1 && repeats.is_none() {
-                let land = |_, [to, from]: [usize; 2]| land(to, from);
+            if row.extent == 1 {
+                let land = |_, [to, from]: [usize; 2]| land(to, from, 0);
                 let [to, from] = sizes.map(|size| size as isize);
                 let (taking, scattering) = (([to, INDEX, 0], [0, from]), ([0, INDEX, from], [to, 0]));
-                if steps == taking {
-                    return self.for_each_position(taking, land);
-                } else if steps == scattering {
-                    return self.for_each_position(scattering, land);
-                }
+                return match steps {
+                    _ if steps == taking => self.for_each_position::<true>(taking, land),
+                    _ if steps == scattering => self.for_each_position::<true>(scattering, land),
+                    _ => self.for_each_position::<false>(steps, land),
+                };
             }
             // A loop of unknown length would cost more to start than such a row does to move.
-            if row.extent <= TINY_ROW && repeats.is_none() {
-                return self.for_each_position(
+            if row.extent <= TINY_ROW {
+                return self.for_each_position::<false>(
                     steps,
                     #[inline(always)]
                     |_, firsts| {
                         for at in 0..TINY_ROW {
                             if at < row.extent {
                                 let [to, from] = row.advance(firsts, at);
-                                land(to, from);
+                                land(to, from, 0);
                             }
                         }
                     },
                 );
             }
-            self.for_each_position(
+            self.for_each_position::<false>(
                 steps,
                 #[inline(always)]
-                |position, firsts| {
-                    if repeats.is_some_and(|(counts, several)| (load::<u8>(counts, position) > 1) != several)
-                    {
-                        return;
-                    }
+                |_, firsts| {
                     if row.steps == sizes.map(|size| size as isize) {
-                        (0..row.extent)
-                            .for_each(|at| land(firsts[0] + at * sizes[0], firsts[1] + at * sizes[1]));
+                        (0..row.extent).for_each(|at| land(firsts[0], firsts[1], at));
                     } else {
                         (0..row.extent)
                             .map(|at| row.advance(firsts, at))
-                            .for_each(|[to, from]| land(to, from));
+                            .for_each(|[to, from]| land(to, from, 0));
                     }
                 },
             );

@@ -1,20 +1,23 @@
 //! The index family: take and scatter.
 
+mod groups;
 mod land;
 mod lookup;
 mod sift;
+mod sum;
 
 use std::ops::Range;
 
-use smallvec::smallvec;
 use truespan_core::plan::Launch;
-use truespan_core::problem::Problem;
 use truespan_core::problem::index::{EARLIER, INDICES, IndexOp, OUT, SOURCE, Side, Step};
-use truespan_core::{Bindings, Context, DType, Kernel, KernelSpec, Result};
+use truespan_core::problem::{Dim, Problem};
+use truespan_core::{Bindings, Context, DType, Kernel, KernelSpec, Result, error};
 
-use self::land::{adding, casting, replacing};
+use self::groups::{Group, Groups};
+use self::land::{adding, replacing};
 use self::lookup::{Land, Lookup, Widen, widening};
 use self::sift::sifting;
+use self::sum::{Rows, summing};
 use crate::Cpu;
 use crate::map::cast::Converter;
 use crate::walk::{Loop, Mover, Nest, Room, TILE_BYTES, Tiles, Track};
@@ -28,6 +31,8 @@ const LONG_ROW: usize = 16;
 /// The least part of the axis that is worth an owner of shorter ones. Within a core's own cache they land about as
 /// fast as their indices are sifted.
 const OWNED_BYTES: u64 = 256 << 10;
+/// A task takes at least so many of a row's columns, since it walks its groups' links anew.
+const LEAST_COLUMNS: usize = 256;
 
 struct Indexing<'a> {
     cpu: &'a Cpu,
@@ -41,7 +46,10 @@ struct Indexing<'a> {
 pub(crate) fn select<'a>(cpu: &'a Cpu, problem: &'a Problem, op: IndexOp) -> Result<Box<dyn Kernel + 'a>> {
     let dtype = problem.dtype();
     let widen = widening(cpu.isa(), problem.operands[INDICES].dtype)?;
-    let spec = KernelSpec { tiles_per_group: GROUP_POINTS, ..op.spec(problem, 1, MOST_UPDATES) };
+    let mut spec = KernelSpec { tiles_per_group: GROUP_POINTS, ..op.spec(problem, 1, MOST_UPDATES) };
+    if spec.carry_bytes > 0 {
+        spec.axes[op.axis(problem)].most = groups::NONE.into();
+    }
     Ok(Box::new(Indexing { cpu, problem, spec, op, mover: Mover::new(cpu.isa(), dtype.size()), widen }))
 }
 
@@ -61,7 +69,6 @@ impl Indexing<'_> {
             length,
             first,
             wanted: 0..held,
-            repeats: None,
             steps,
             row,
         }
@@ -83,71 +90,94 @@ impl Indexing<'_> {
         })
     }
 
-    /// A byte for each position, where counting its updates costs little beside the totals that it spares.
-    fn count_bytes(&self, extents: &[u64]) -> u64 {
-        match extents {
-            [.., row, held, _] if self.spec.carry_bytes > 0 && *row >= LONG_ROW as u64 => *held,
-            _ => 0,
-        }
+    /// The positions and the updates of a scatter's piece.
+    fn counts(&self, extents: &[u64]) -> [u64; 2] {
+        [0, 1].map(|after| extents[self.op.axis(self.problem) + after])
     }
 
-    /// Counts the updates of each position that has any, up to 255. Gives the address of the counts and
-    /// whether any is over 1, or nothing if the workspace has no room for counts.
-    fn count_updates(&self, launch: &Launch, bindings: &Bindings<'_>) -> Result<Option<(usize, bool)>> {
-        let (axis, extents) = (self.op.axis(self.problem), &launch.piece.extents);
-        let Some(workspace) = launch.workspace.as_ref().filter(|_| self.count_bytes(extents) > 0) else {
-            return Ok(None);
+    /// Whether a piece has only some of the updates, and so must carry any totals.
+    fn is_cut(&self, extents: &[u64]) -> bool {
+        extents.last() != self.problem.axes.last().map(|updates| &updates.extent)
+    }
+
+    /// Whether a piece sums its updates by groups, and so needs no totals in memory. Those cost less only where
+    /// positions have several updates each, and lie close together.
+    fn sums_groups(&self, extents: &[u64]) -> bool {
+        let (Some(updates), [columns @ .., indexed]) = (extents.last(), &self.problem.operands[OUT].dims[..])
+        else {
+            return false;
         };
-        let counts = (bindings.address(workspace)? + self.op.workspace(self.problem, extents)) as usize;
-        let indices = Track::of_window(&launch.windows[INDICES], bindings)?;
-        let along = Loop { extent: extents[axis + 1] as usize, steps: [0, indices.steps[0], 0] };
-        let nest = |first| Nest { firsts: [first, indices.first, 0], loops: smallvec![along] };
-        let (each, mut repeated) = (self.lookup(launch, [1, 0], Loop::ONCE), 0u8);
-        // This one counts all the repeats together, in `repeated`.
-        let all = Lookup { repeats: Some((counts, true)), ..self.lookup(launch, [0, 0], Loop::ONCE) };
-        // SAFETY: the indices' window has passed the checker, and the workspace has a byte for each position.
-        unsafe {
-            each.follow(&nest(counts), land::clear_count);
-            each.follow(&nest(counts), land::raise_count);
-            all.follow(&nest(&raw mut repeated as usize), land::raise_count);
-        }
-        Ok(Some((counts, repeated > 0)))
+        let is_long_and_dense = |row: &Dim| {
+            row.extent >= LONG_ROW as u64 && row.stride.unsigned_abs() <= indexed.stride.unsigned_abs()
+        };
+        self.spec.carry_bytes > 0
+            && !self.is_cut(extents)
+            && (*updates <= indexed.extent || columns.last().is_some_and(is_long_and_dense))
     }
 
-    /// Any step but the copy of every position. Each task owns some columns, or else some positions, and looks
-    /// through all the indices for those.
+    /// A scatter's columns, less the row that lands at once for each index, and whether they are dense enough for one.
+    fn columns(&self, launch: &Launch, [to, from]: [Track; 2], middle: usize) -> (Nest<3>, Loop<2>, bool) {
+        let (axis, [_, updates]) = (self.op.axis(self.problem), self.counts(&launch.piece.extents));
+        let by_position = to.steps[axis].unsigned_abs();
+        let mut nest =
+            Nest::new(&launch.piece.extents[..axis], [to, Track::constant(middle, axis), from]).joined();
+        let is_wide = nest.inner().extent >= LONG_ROW || nest.points() < LONG_ROW;
+        // A row that is less dense than the updates would draw in a cache line for each element.
+        let is_dense = updates < LONG_ROW as u64 || nest.inner().steps[OUT].unsigned_abs() <= by_position;
+        let row = take_row(&mut nest, is_wide && is_dense);
+        (nest, row, is_dense)
+    }
+
+    /// Each task owns some groups in some columns.
+    fn sum_groups(
+        &self,
+        launch: &Launch,
+        [to, indices, from]: [Track; 3],
+        bindings: &Bindings<'_>,
+        context: &Context<'_>,
+    ) -> Result<()> {
+        let kept = launch.workspace.as_ref().zip(self.op.total_dtype(self.problem));
+        let (workspace, total) = kept.ok_or_else(|| error!(Internal, "the scatter has no groups"))?;
+        let (axis, updates) = (self.op.axis(self.problem), self.counts(&launch.piece.extents)[1] as usize);
+        let (held, workspace) =
+            (self.lookup(launch, [0; 2], Loop::ONCE), bindings.address(workspace)? as usize);
+        // SAFETY: the indices' window and the workspace have passed the checker.
+        let Groups { address, count, links } = unsafe { Groups::new(held, &indices, updates, workspace) };
+        if count == 0 {
+            return Ok(());
+        }
+        let (sum, steps) =
+            (summing(self.cpu.isa(), self.problem.dtype(), total)?, [to.steps[axis], from.steps[axis]]);
+        let (mut nest, row, _) = self.columns(launch, [to, from], address);
+        nest.loops.push(Loop { extent: count, steps: [0, size_of::<Group>() as isize, 0] });
+        nest.loops.push(Loop { extent: row.extent, steps: [row.steps[0], 0, row.steps[1]] });
+        let point_bytes = updates.div_ceil(count) * self.mover.size();
+        let points = (TILE_BYTES / point_bytes).max(row.extent.min(LEAST_COLUMNS));
+        Tiles::new(&nest.only([OUT]), points).costing(point_bytes).for_each(self.cpu, context, &|ranges| {
+            let mut tile = nest.part(ranges);
+            let (row, groups) = (take_row(&mut tile, true), tile.inner().extent);
+            // SAFETY: the windows have passed the checker, and no other task has these positions of these columns.
+            tile.for_each_row(|firsts| unsafe { sum(Rows { firsts, groups, links, steps, row }) });
+        })
+    }
+
+    /// Each task owns some columns, or else some positions, and looks through all the indices for those.
     fn scatter(
         &self,
         launch: &Launch,
-        (step, land): (Step, Land),
+        land: Land,
         [to, indices, from]: [Track; 3],
-        counts: Option<usize>,
         context: &Context<'_>,
     ) -> Result<()> {
-        let axis = self.op.axis(self.problem);
-        let (held, updates) = (launch.piece.extents[axis], launch.piece.extents[axis + 1] as usize);
-        let (by_update, by_position) = match step {
-            Step::CopyRepeated => (0, from.steps[axis]),
-            _ => (from.steps[axis], 0),
-        };
-        let (along, steps) = (
-            Loop { extent: updates, steps: [0, indices.steps[0], by_update] },
-            [to.steps[axis], by_position],
-        );
-        let mut nest =
-            Nest::new(&launch.piece.extents[..axis], [to, Track::constant(indices.first, axis), from])
-                .joined();
-        let is_small = updates * nest.points() < TILE_BYTES;
-        let is_wide = nest.inner().extent >= LONG_ROW || nest.points() < LONG_ROW;
-        // A row that is less dense than the updates would draw in a cache line for each element.
-        let is_dense =
-            updates < LONG_ROW || nest.inner().steps[OUT].unsigned_abs() <= steps[0].unsigned_abs();
-        let row = take_row(&mut nest, is_wide && is_dense);
-        let repeats = counts.map(|counts| (counts, step != Step::LandUnrepeated));
+        let (axis, [held, updates]) = (self.op.axis(self.problem), self.counts(&launch.piece.extents));
+        let (updates, steps) = (updates as usize, [to.steps[axis], 0]);
+        let along = Loop { extent: updates, steps: [0, indices.steps[0], from.steps[axis]] };
+        let (nest, row, is_dense) = self.columns(launch, [to, from], indices.first);
+        let is_small = updates * nest.points() * row.extent < TILE_BYTES;
         let follow = |mut columns: Nest<3>, wanted| {
             columns.loops.push(along);
             // SAFETY: the windows have passed the checker, and no other task has these positions of these columns.
-            unsafe { Lookup { wanted, repeats, ..self.lookup(launch, steps, row) }.follow(&columns, land) }
+            unsafe { Lookup { wanted, ..self.lookup(launch, steps, row) }.follow(&columns, land) }
         };
         let threads = self.cpu.threads();
         if !is_dense && nest.points() >= threads {
@@ -191,7 +221,11 @@ impl Kernel for Indexing<'_> {
     }
 
     fn workspace(&self, extents: &[u64]) -> u64 {
-        self.op.workspace(self.problem, extents).saturating_add(self.count_bytes(extents))
+        match self.sums_groups(extents) {
+            true => Groups::workspace(self.counts(extents)),
+            false if self.is_cut(extents) => 0,
+            false => self.op.workspace(self.problem, extents),
+        }
     }
 
     fn launch(&self, launch: &Launch, bindings: &Bindings<'_>, context: &Context<'_>) -> Result<()> {
@@ -210,38 +244,23 @@ impl Kernel for Indexing<'_> {
                 Ok((Track { first: bindings.address(window)? as usize, steps }, dtype))
             }
         };
-        let mut counts = None;
-        for (step, to, from) in
-            self.op.steps(self.problem, launch, track(OUT)?.first == track(EARLIER)?.first)
-        {
+        let (extents, in_place) = (&launch.piece.extents, track(OUT)?.first == track(EARLIER)?.first);
+        let steps = match self.sums_groups(extents) {
+            true => IndexOp::steps_on_the_output(launch, in_place),
+            false => self.op.steps(self.problem, launch, in_place),
+        };
+        for (step, to, from) in steps {
             let ((to, to_dtype), (from, from_dtype)) = (tensor(to)?, tensor(from)?);
-            let land = match step {
-                Step::Copy => {
-                    let extents = &launch.piece.extents[..launch.piece.extents.len() - 1];
-                    self.convert(&Nest::new(extents, [to, from]), [to_dtype, from_dtype], context)?;
-                    continue;
-                }
-                Step::CopyRepeated => casting(to_dtype, from_dtype)?,
-                _ if self.op == (IndexOp::Scatter { adds: true }) => adding(to_dtype, from_dtype)?,
-                _ => replacing(to_dtype),
-            };
-            if step == Step::LandUnrepeated {
-                match self.count_updates(launch, bindings)? {
-                    None => continue,
-                    Some((address, true)) => counts = Some(address),
-                    // The steps after this one are all for repeated positions.
-                    Some((_, false)) => {
-                        return self.scatter(
-                            launch,
-                            (step, land),
-                            [to, track(INDICES)?, from],
-                            None,
-                            context,
-                        );
-                    }
-                }
+            if step == Step::Copy {
+                let nest = Nest::new(&extents[..extents.len() - 1], [to, from]);
+                self.convert(&nest, [to_dtype, from_dtype], context)?;
+            } else if self.sums_groups(extents) {
+                self.sum_groups(launch, [to, track(INDICES)?, from], bindings, context)?;
+            } else {
+                let adds = self.op == IndexOp::Scatter { adds: true };
+                let land = if adds { adding(to_dtype, from_dtype)? } else { replacing(to_dtype) };
+                self.scatter(launch, land, [to, track(INDICES)?, from], context)?;
             }
-            self.scatter(launch, (step, land), [to, track(INDICES)?, from], counts, context)?;
         }
         Ok(())
     }
