@@ -84,3 +84,9 @@ def test_more_updates_than_the_scratch_holds_take_few_launches(reduce, shared_de
     x = torch.zeros(1000, device=shared_device)
     indices = torch.zeros(1, dtype=torch.int64, device=shared_device).expand(2**28)
     assert ts.explain(ts.scatter, x, indices, x[0], reduce=reduce).launches < 300
+
+
+def test_a_tiny_scratch_still_takes_many_positions_in_a_launch():
+    x, indices = np.zeros(100_000, "f4"), np.arange(1000)
+    with ts.limits(scratch=1024):
+        assert ts.explain(ts.scatter, x, indices, x[:1000], reduce="add").launches < 2000

@@ -111,7 +111,7 @@ impl Backend for Cpu {
             Family::Map(op) => crate::map::select(self, problem, op),
             Family::Elementwise(formula) => crate::map::formula::select(self, problem, formula),
             Family::Fold(folding) => crate::fold::select(self, problem, folding),
-            Family::Index(op) => crate::index::select(self, problem, op),
+            Family::Index(op) => crate::index::select(self, problem, op, limits),
             Family::Stencil(op) => crate::stencil::select(self, problem, op),
             Family::Reduce(op) => crate::reduce::select(self, problem, op),
             Family::Matmul => crate::matmul::select(self, problem, limits),

@@ -3,8 +3,6 @@
 //! A negative index counts from the end. Ops refuse an index outside the axis before any launch, and a
 //! launch passes over every index that lies outside its own part of the axis.
 
-use smallvec::SmallVec;
-
 use super::map::{direct, simplified};
 use super::{Axis, Dim, Family, Operand, Problem, View};
 use crate::plan::{Launch, Window};
@@ -30,23 +28,43 @@ pub enum Side {
     Totals,
 }
 
-/// One step of a scatter's launch. A position is *repeated* if several updates name it. A back end that
-/// does not count them takes every position that is named for repeated, which gives the same bits.
+/// One step of a scatter's launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     /// Copies or casts every position.
     Copy,
-    CopyRepeated,
+    /// Does so to the positions that the indices name.
+    CopyNamed,
     /// Writes or adds every update.
     Land,
-    LandUnrepeated,
-    LandRepeated,
 }
 
-pub type Steps = SmallVec<[(Step, Side, Side); 5]>;
+/// Where the updates of a scatter's launch land.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Landing {
+    /// On the output: there are no totals, or the back end sums each position's updates in one go.
+    Out,
+    Totals,
+    /// On totals of which only those that the indices name are filled. The launch must have no carry.
+    NamedTotals,
+}
 
-fn taken(steps: impl IntoIterator<Item = (bool, (Step, Side, Side))>) -> Steps {
-    steps.into_iter().filter_map(|(is_taken, step)| is_taken.then_some(step)).collect()
+impl Landing {
+    /// The steps of the launch, each with the tensor that it writes and the one that it reads.
+    /// `in_place` says that the output's window is that of [`EARLIER`].
+    pub fn steps(self, launch: &Launch, in_place: bool) -> impl Iterator<Item = (Step, Side, Side)> {
+        use Side::{Earlier, Out, Totals, Updates};
+        let [whole, named] = [Self::Totals, Self::NamedTotals].map(|landing| self == landing);
+        let steps = [
+            (!launch.resumes && whole, (Step::Copy, Totals, Earlier)),
+            (!launch.resumes && !whole && !in_place, (Step::Copy, Out, Earlier)),
+            (named, (Step::CopyNamed, Totals, Out)),
+            (true, (Step::Land, if self == Self::Out { Out } else { Totals }, Updates)),
+            (named, (Step::CopyNamed, Out, Totals)),
+            (launch.finishes && whole, (Step::Copy, Out, Totals)),
+        ];
+        steps.into_iter().filter_map(|(is_taken, step)| is_taken.then_some(step))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,40 +111,26 @@ impl IndexOp {
         Ok((window, dtype, dense.strides().into()))
     }
 
-    /// The steps of a scatter's launch, each with the tensor that it writes and the one that it reads.
-    /// `in_place` says that the output's window is that of [`EARLIER`].
-    pub fn steps(self, problem: &Problem, launch: &Launch, in_place: bool) -> Steps {
-        use Side::{Earlier, Out, Totals, Updates};
-        if self.total_dtype(problem).is_none() {
-            return Self::steps_on_the_output(launch, in_place);
-        }
+    /// The landing of a back end that keeps any totals in memory.
+    pub fn landing(self, problem: &Problem, launch: &Launch) -> Landing {
         // With few updates, passes over all the positions would cost far more than the updates do.
-        let is_sparse = launch.carry.is_none()
-            && matches!(&problem.axes[..], [.., indexed, updates] if updates.extent <= indexed.extent);
-        let summed = if is_sparse { Out } else { Totals };
-        taken([
-            (!launch.resumes && (!is_sparse || !in_place), (Step::Copy, summed, Earlier)),
-            (!is_sparse, (Step::Land, Totals, Updates)),
-            (launch.finishes && !is_sparse, (Step::Copy, Out, Totals)),
-            (is_sparse, (Step::LandUnrepeated, Out, Updates)),
-            (is_sparse, (Step::CopyRepeated, Totals, Out)),
-            (is_sparse, (Step::LandRepeated, Totals, Updates)),
-            (is_sparse, (Step::CopyRepeated, Out, Totals)),
-        ])
-    }
-
-    /// The [steps](Self::steps) of a launch that has no totals in memory.
-    pub fn steps_on_the_output(launch: &Launch, in_place: bool) -> Steps {
-        use Side::{Earlier, Out, Updates};
-        taken([
-            (!launch.resumes && !in_place, (Step::Copy, Out, Earlier)),
-            (true, (Step::Land, Out, Updates)),
-        ])
+        let is_sparse =
+            matches!(&problem.axes[..], [.., indexed, updates] if updates.extent <= indexed.extent);
+        match self.total_dtype(problem) {
+            None => Landing::Out,
+            Some(_) if is_sparse && launch.carry.is_none() => Landing::NamedTotals,
+            Some(_) => Landing::Totals,
+        }
     }
 
     /// The indexed axis.
     pub fn axis(self, problem: &Problem) -> usize {
         problem.axes.len().saturating_sub(if self == Self::Take { 1 } else { 2 })
+    }
+
+    /// The positions and the updates of a scatter's piece.
+    pub fn counts(extents: &[u64]) -> [u64; 2] {
+        extents.last_chunk().copied().unwrap_or_default()
     }
 
     /// The length of the indexed axis, and the first and the count of the positions that a launch holds.

@@ -9,9 +9,9 @@ mod sum;
 use std::ops::Range;
 
 use truespan_core::plan::Launch;
-use truespan_core::problem::index::{EARLIER, INDICES, IndexOp, OUT, SOURCE, Side, Step};
-use truespan_core::problem::{Dim, Problem};
-use truespan_core::{Bindings, Context, DType, Kernel, KernelSpec, Result, error};
+use truespan_core::problem::Problem;
+use truespan_core::problem::index::{EARLIER, INDICES, IndexOp, Landing, OUT, SOURCE, Side, Step};
+use truespan_core::{Bindings, Context, DType, Kernel, KernelSpec, Limits, Result, error};
 
 use self::groups::{Group, Groups};
 use self::land::{adding, replacing};
@@ -33,6 +33,8 @@ const LONG_ROW: usize = 16;
 const OWNED_BYTES: u64 = 256 << 10;
 /// A task takes at least so many of a row's columns, since it walks its groups' links anew.
 const LEAST_COLUMNS: usize = 256;
+/// Filling and rounding so many totals costs about as much as linking one update to its group.
+const TOTALS_PER_LINK: u64 = 4;
 
 struct Indexing<'a> {
     cpu: &'a Cpu,
@@ -41,16 +43,38 @@ struct Indexing<'a> {
     op: IndexOp,
     mover: Mover,
     widen: Option<Widen>,
+    prefers_groups: bool,
 }
 
-pub(crate) fn select<'a>(cpu: &'a Cpu, problem: &'a Problem, op: IndexOp) -> Result<Box<dyn Kernel + 'a>> {
+pub(crate) fn select<'a>(
+    cpu: &'a Cpu,
+    problem: &'a Problem,
+    op: IndexOp,
+    limits: &Limits,
+) -> Result<Box<dyn Kernel + 'a>> {
     let dtype = problem.dtype();
     let widen = widening(cpu.isa(), problem.operands[INDICES].dtype)?;
     let mut spec = KernelSpec { tiles_per_group: GROUP_POINTS, ..op.spec(problem, 1, MOST_UPDATES) };
-    if spec.carry_bytes > 0 {
+    let prefers_groups = spec.carry_bytes > 0 && prefers_groups(problem, limits);
+    if prefers_groups {
         spec.axes[op.axis(problem)].most = groups::NONE.into();
     }
-    Ok(Box::new(Indexing { cpu, problem, spec, op, mover: Mover::new(cpu.isa(), dtype.size()), widen }))
+    let mover = Mover::new(cpu.isa(), dtype.size());
+    Ok(Box::new(Indexing { cpu, problem, spec, op, mover, widen, prefers_groups }))
+}
+
+/// Whether to sum a scatter's updates by groups, with the same bits and no totals in memory. Totals cost less where
+/// they are few beside the updates and lie close together, and they suit any scratch without a carry.
+fn prefers_groups(problem: &Problem, limits: &Limits) -> bool {
+    let (Some(updates), [columns @ .., indexed]) = (problem.axes.last(), &problem.operands[OUT].dims[..])
+    else {
+        return false;
+    };
+    let (row, step) = columns.last().map_or((1, 0), |row| (row.extent, row.stride.unsigned_abs()));
+    let is_sparse =
+        updates.extent <= indexed.extent.min(indexed.extent.saturating_mul(row) / TOTALS_PER_LINK);
+    let has_long_rows = row >= LONG_ROW as u64 && step <= indexed.stride.unsigned_abs();
+    (is_sparse || has_long_rows) && Groups::workspace([1, updates.extent]) <= limits.scratch / 2
 }
 
 /// What an index names: the inner loop, which then leaves the nest, or else one element.
@@ -90,34 +114,18 @@ impl Indexing<'_> {
         })
     }
 
-    /// The positions and the updates of a scatter's piece.
-    fn counts(&self, extents: &[u64]) -> [u64; 2] {
-        [0, 1].map(|after| extents[self.op.axis(self.problem) + after])
-    }
-
     /// Whether a piece has only some of the updates, and so must carry any totals.
     fn is_cut(&self, extents: &[u64]) -> bool {
         extents.last() != self.problem.axes.last().map(|updates| &updates.extent)
     }
 
-    /// Whether a piece sums its updates by groups, and so needs no totals in memory. Those cost less only where
-    /// positions have several updates each, and lie close together.
     fn sums_groups(&self, extents: &[u64]) -> bool {
-        let (Some(updates), [columns @ .., indexed]) = (extents.last(), &self.problem.operands[OUT].dims[..])
-        else {
-            return false;
-        };
-        let is_long_and_dense = |row: &Dim| {
-            row.extent >= LONG_ROW as u64 && row.stride.unsigned_abs() <= indexed.stride.unsigned_abs()
-        };
-        self.spec.carry_bytes > 0
-            && !self.is_cut(extents)
-            && (*updates <= indexed.extent || columns.last().is_some_and(is_long_and_dense))
+        self.prefers_groups && !self.is_cut(extents)
     }
 
     /// A scatter's columns, less the row that lands at once for each index, and whether they are dense enough for one.
     fn columns(&self, launch: &Launch, [to, from]: [Track; 2], middle: usize) -> (Nest<3>, Loop<2>, bool) {
-        let (axis, [_, updates]) = (self.op.axis(self.problem), self.counts(&launch.piece.extents));
+        let (axis, [_, updates]) = (self.op.axis(self.problem), IndexOp::counts(&launch.piece.extents));
         let by_position = to.steps[axis].unsigned_abs();
         let mut nest =
             Nest::new(&launch.piece.extents[..axis], [to, Track::constant(middle, axis), from]).joined();
@@ -138,7 +146,8 @@ impl Indexing<'_> {
     ) -> Result<()> {
         let kept = launch.workspace.as_ref().zip(self.op.total_dtype(self.problem));
         let (workspace, total) = kept.ok_or_else(|| error!(Internal, "the scatter has no groups"))?;
-        let (axis, updates) = (self.op.axis(self.problem), self.counts(&launch.piece.extents)[1] as usize);
+        let (axis, updates) =
+            (self.op.axis(self.problem), IndexOp::counts(&launch.piece.extents)[1] as usize);
         let (held, workspace) =
             (self.lookup(launch, [0; 2], Loop::ONCE), bindings.address(workspace)? as usize);
         // SAFETY: the indices' window and the workspace have passed the checker.
@@ -169,7 +178,7 @@ impl Indexing<'_> {
         [to, indices, from]: [Track; 3],
         context: &Context<'_>,
     ) -> Result<()> {
-        let (axis, [held, updates]) = (self.op.axis(self.problem), self.counts(&launch.piece.extents));
+        let (axis, [held, updates]) = (self.op.axis(self.problem), IndexOp::counts(&launch.piece.extents));
         let (updates, steps) = (updates as usize, [to.steps[axis], 0]);
         let along = Loop { extent: updates, steps: [0, indices.steps[0], from.steps[axis]] };
         let (nest, row, is_dense) = self.columns(launch, [to, from], indices.first);
@@ -222,7 +231,7 @@ impl Kernel for Indexing<'_> {
 
     fn workspace(&self, extents: &[u64]) -> u64 {
         match self.sums_groups(extents) {
-            true => Groups::workspace(self.counts(extents)),
+            true => Groups::workspace(IndexOp::counts(extents)),
             false if self.is_cut(extents) => 0,
             false => self.op.workspace(self.problem, extents),
         }
@@ -245,11 +254,10 @@ impl Kernel for Indexing<'_> {
             }
         };
         let (extents, in_place) = (&launch.piece.extents, track(OUT)?.first == track(EARLIER)?.first);
-        let steps = match self.sums_groups(extents) {
-            true => IndexOp::steps_on_the_output(launch, in_place),
-            false => self.op.steps(self.problem, launch, in_place),
-        };
-        for (step, to, from) in steps {
+        let has_totals = self.spec.carry_bytes > 0 && !self.sums_groups(extents);
+        for (step, to, from) in
+            if has_totals { Landing::Totals } else { Landing::Out }.steps(launch, in_place)
+        {
             let ((to, to_dtype), (from, from_dtype)) = (tensor(to)?, tensor(from)?);
             if step == Step::Copy {
                 let nest = Nest::new(&extents[..extents.len() - 1], [to, from]);

@@ -3,7 +3,7 @@
 
 use truespan_core::plan::Launch;
 use truespan_core::problem::Problem;
-use truespan_core::problem::index::{EARLIER, INDICES, IndexOp, OUT, SOURCE, Side, Step};
+use truespan_core::problem::index::{EARLIER, INDICES, IndexOp, Landing, OUT, SOURCE, Side, Step};
 use truespan_core::{Bindings, DType, KernelSpec, PerAxis, Result};
 
 use super::map::{THREADS, address, strides};
@@ -71,11 +71,6 @@ impl<'a> Scatter<'a> {
         self.adds && self.problem.axes.last().is_some_and(|updates| updates.extent > FEW_UPDATES)
     }
 
-    /// The positions and the updates of a piece.
-    fn counts(&self, extents: &[u64]) -> [u64; 2] {
-        [0, 1].map(|after| extents[self.op().axis(self.problem) + after])
-    }
-
     fn pass(
         &self,
         launch: &Launch,
@@ -85,7 +80,7 @@ impl<'a> Scatter<'a> {
         sorted: Sorted,
     ) -> Result<Command> {
         let (op, indices, extents) = (self.op(), &launch.windows[INDICES], &launch.piece.extents);
-        let (axis, [held, updates]) = (op.axis(self.problem), self.counts(extents));
+        let (axis, [held, updates]) = (op.axis(self.problem), IndexOp::counts(extents));
         let (rank, mut walk, mut params) = (axis.next_power_of_two(), Params::default(), Params::default());
         let columns = [to, from].map(|side| side.2[..axis].iter().copied());
         let vectors = walk.walk(rank, &extents[..axis], self.vector, columns);
@@ -149,7 +144,7 @@ impl Recipe for Scatter<'_> {
     }
 
     fn workspace(&self, extents: &[u64]) -> u64 {
-        match self.counts(extents) {
+        match IndexOp::counts(extents) {
             [_, ..=FEW_UPDATES] if self.sorts() => 0,
             [_, ..=FEW_UPDATES] => self.op().workspace(self.problem, extents),
             [_, updates] if self.adds => sorted_updates::workspace(updates),
@@ -159,21 +154,20 @@ impl Recipe for Scatter<'_> {
 
     fn commands(&self, launch: &Launch, bindings: &Bindings<'_>, submit: &mut Submit<'_>) -> Result<()> {
         let (track, [held, updates]) =
-            (|side| self.track(launch, bindings, side), self.counts(&launch.piece.extents));
+            (|side| self.track(launch, bindings, side), IndexOp::counts(&launch.piece.extents));
         let in_place = track(Side::Out)?.0 == track(Side::Earlier)?.0;
-        let steps = match self.sorts() && launch.carry.is_none() {
-            true => IndexOp::steps_on_the_output(launch, in_place),
-            false => self.op().steps(self.problem, launch, in_place),
+        let landing = match self.sorts() && launch.carry.is_none() {
+            true => Landing::Out,
+            false => self.op().landing(self.problem, launch),
         };
-        for (step, to, from) in steps {
+        for (step, to, from) in landing.steps(launch, in_place) {
             let passes: &[Pass] = match step {
                 Step::Copy => &[Pass::Copy],
-                Step::CopyRepeated => &[Pass::CopyNamed],
-                Step::LandUnrepeated => &[],
-                _ if updates <= FEW_UPDATES => &[Pass::InOrder],
-                _ if self.adds => &[Pass::Sorted],
-                _ if updates > held => &[Pass::Mark, Pass::LastByPosition],
-                _ => &[Pass::Unmark, Pass::Mark, Pass::LastByUpdate],
+                Step::CopyNamed => &[Pass::CopyNamed],
+                Step::Land if updates <= FEW_UPDATES => &[Pass::InOrder],
+                Step::Land if self.adds => &[Pass::Sorted],
+                Step::Land if updates > held => &[Pass::Mark, Pass::LastByPosition],
+                Step::Land => &[Pass::Unmark, Pass::Mark, Pass::LastByUpdate],
             };
             for &pass in passes {
                 let sorted = if pass == Pass::Sorted {

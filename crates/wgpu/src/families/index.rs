@@ -71,11 +71,11 @@ impl<'a> Indexing<'a> {
             .computing(Domain::of(adds.then_some(self.problem.dtype())), None)
             .with("TO", name(to))
             .with("FROM", name(from))
-            .with("ADDS", adds && !matches!(step, Step::Copy | Step::CopyRepeated))
+            .with("ADDS", adds && step == Step::Land)
             .with("TO_PAIRS", adds && to.1 == DType::F64)
             .with("FROM_PAIRS", adds && from.1 == DType::F64)
             .with("COPIES_ALL", step == Step::Copy)
-            .with("COPIES_NAMED", step == Step::CopyRepeated);
+            .with("COPIES_NAMED", step == Step::CopyNamed);
         let dispatch = walk.dispatch(shader, (columns * owners).div_ceil(THREADS), params)?;
         Ok(Dispatch { operands: Some([to.0, from.0, Slot::Operand(INDICES)]), ..dispatch })
     }
@@ -106,10 +106,8 @@ impl Recipe for Indexing<'_> {
             }),
         };
         let in_place = slots.are_one(Slot::Operand(OUT), Slot::Operand(EARLIER));
-        for (step, to, from) in self.op.steps(self.problem, launch, in_place) {
-            if step != Step::LandUnrepeated {
-                submit(self.step(launch, slots, [&tensor(to)?, &tensor(from)?], step)?)?;
-            }
+        for (step, to, from) in self.op.landing(self.problem, launch).steps(launch, in_place) {
+            submit(self.step(launch, slots, [&tensor(to)?, &tensor(from)?], step)?)?;
         }
         Ok(())
     }
