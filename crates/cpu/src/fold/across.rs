@@ -129,10 +129,18 @@ unsafe fn fold_runs<N: Plain>(task: &Task<'_, N>, reduction: Reduction, found: &
     let (fold, length, lines) = (reduction.folds()[0], task.length, task.chunks.points().min(LINES));
     let (count, runs) = (N::from_count(length), task.chunks.only([track::X]));
     let (mut firsts, mut line) = ([runs.firsts[0]; LINES], 0);
-    runs.for_each_point(|[x]| {
+    let inner = runs.inner();
+    runs.for_each_row(|[x]| {
         firsts[line] = x;
-        line += 1;
+        line += inner.extent;
     });
+    // Only this loop is compiled with the wider instructions.
+    for row in firsts[..lines].chunks_exact_mut(inner.extent) {
+        let start = [row[0]];
+        for (turn, first) in row.iter_mut().enumerate() {
+            [*first] = inner.advance(start, turn);
+        }
+    }
     let groups = firsts.as_chunks::<ABREAST>().0.iter().zip(found.as_chunks_mut::<ABREAST>().0);
     for (firsts, found) in groups.take(lines.div_ceil(ABREAST)) {
         firsts.iter().for_each(|x| prefetch_early(x.wrapping_add(AHEAD_BYTES), 1));

@@ -145,10 +145,12 @@ impl<'a, N: Plain> Fold<'a, N> {
                     row += 1;
                 });
             }
+            let Some(writer) = self.converters[OUT] else { return };
+            let results = writer.target(&out, room.address());
             for row in 0..out.points() {
-                store(room.address(), row, reduction.finished(total_of(row).state, N::default())[0]);
+                store(results, row, reduction.finished(total_of(row).state, N::default())[0]);
             }
-            self.converters[OUT].iter().for_each(|converter| converter.write(&out, room.address()));
+            writer.write(&out, results);
         }
     }
 
